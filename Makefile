@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: test lint fast containers demo bench schema pins
+
+test: lint fast containers
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+fast: .venv/ready
+	$(BIN)/python -m integration.images --tools
+	$(BIN)/pytest -q -n 2 tests
+
+# These tests mostly wait for Slurm, so they take more workers than there are cores.
+containers: .venv/ready
+	$(BIN)/python -m integration.images
+	$(BIN)/pytest -q -n 5 --dist loadfile --durations 10 integration
+
+demo: .venv/ready
+	$(BIN)/python -m integration.demo $(if $(KEEP),--keep)
+
+bench: .venv/ready
+	$(BIN)/python -m integration.bench $(ONLY)
+
+schema: .venv/ready
+	$(BIN)/remote-slurm config schema > schema/config.json
+	$(BIN)/remote-slurm policy schema > schema/policy.json
+
+pins:
+	$(BIN)/pip freeze --exclude-editable > pins.txt
+
+.venv/ready: pyproject.toml pins.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint pins.txt --editable '.[test]'
+	touch $@

@@ -1,0 +1,170 @@
+"""One running container cluster, and ways to use it as its users and its administrator would."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from pathlib import Path
+
+from integration.images import engine, image, limits
+
+
+def until(check, timeout=90, interval=0.25):
+    """Poll until `check()` gives something true, and return it."""
+    deadline = time.monotonic() + timeout
+    while not (result := check()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"still {result!r} after {timeout} s: {check}")
+        time.sleep(interval)
+    return result
+
+
+def command_line(config, *arguments):
+    return [sys.executable, "-m", "remote_slurm", "-c", str(config), *map(str, arguments)]
+
+
+def remote_slurm(config, *arguments, status=0, **options):
+    """Run the real command, and check its exit status unless that is None."""
+    options = {"capture_output": True, "text": True, "timeout": 180} | options
+    done = subprocess.run(command_line(config, *arguments), check=False, **options)
+    assert "Traceback" not in str(done.stderr), done.stderr
+    assert status in (None, done.returncode), f"exit {done.returncode}\n{done.stderr}{done.stdout}"
+    return done
+
+
+def json_lines(config, *arguments):
+    """The objects that a command prints with --json."""
+    lines = remote_slurm(config, *arguments, "--json").stdout.splitlines()
+    return [json.loads(line) for line in lines]
+
+
+class Cluster:
+    """A context manager. alice, bob and root log in with `identity_file`.
+
+    `settings` go into slurm.conf in place of lines with the same keys; None drops the line.
+    `before_boot` is shell code that runs as root before any daemon starts.
+    `ports` are published on 127.0.0.1, besides sshd's and slurmrestd's.
+    """
+
+    def __init__(self, release="26.05", *, settings=None, before_boot="", ports=(), folder=None):
+        self.release = release
+        self.name = f"remote-slurm-{uuid.uuid4().hex[:10]}"
+        self._scratch = None if folder else tempfile.TemporaryDirectory(prefix="cluster-")
+        self.folder = Path(folder or self._scratch.name)
+        self.identity_file = self.folder / "id_ed25519"
+        self._before_boot = f"{_edit_slurm_conf(settings or {})}\n{before_boot}"
+        self._published = [22, 6820, *ports]
+
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self.stop()
+            raise
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def start(self):
+        keygen = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", self.identity_file]
+        subprocess.run(keygen, check=True)
+        self._engine(
+            *["run", "--detach", "--name", self.name, "--hostname", "login", *limits()],
+            *[f"--publish=127.0.0.1::{port}" for port in self._published],
+            f"--env=AUTHORIZED_KEY={self.identity_file.with_suffix('.pub').read_text().strip()}",
+            f"--env=BEFORE_BOOT={self._before_boot}",
+            image(self.release),
+        )
+        try:
+            self.sh("timeout 170 sh -c 'until [ -e /run/ready ]; do sleep 0.1; done'")
+        except AssertionError:
+            logs = self._engine("logs", self.name)
+            raise RuntimeError(f"the cluster did not boot:\n{logs.stdout}{logs.stderr}") from None
+        lines = self._engine("port", self.name).stdout.splitlines()
+        self.ports = {int(line.split("/")[0]): int(line.rsplit(":")[-1]) for line in lines}
+        self.port = self.ports[22]
+        self.host_key = self.sh("cat /etc/ssh/ssh_host_ed25519_key.pub")
+        return self
+
+    def stop(self):
+        for command in ("kill",), ("rm", "--force"):
+            subprocess.run([*engine(), *command, self.name], capture_output=True, check=False)
+        if self._scratch:
+            self._scratch.cleanup()
+
+    def _engine(self, *arguments):
+        done = subprocess.run([*engine(), *arguments], capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    def run(self, script, user="root", stdin=b""):
+        """Run shell code in the user's home, not through sshd. Returns the CompletedProcess."""
+        home = "/root" if user == "root" else f"/home/{user}"
+        command = ["exec", "-i", "-u", user, "-w", home, "-e", f"HOME={home}", self.name]
+        return subprocess.run(
+            [*engine(), *command, "bash", "-ec", script],
+            input=stdin,
+            capture_output=True,
+            timeout=600,
+            check=False,
+        )
+
+    def sh(self, script, user="root", stdin=b""):
+        """The output of shell code that must succeed."""
+        done = self.run(script, user, stdin)
+        assert done.returncode == 0, f"{script}\n{os.fsdecode(done.stdout + done.stderr)}"
+        return os.fsdecode(done.stdout).strip()
+
+    def sbatch(self, *arguments, user="alice", script=""):
+        """Submit with plain sbatch, and return the job id."""
+        return self.sh(shlex.join(["sbatch", "--parsable", *arguments]), user, script.encode())
+
+    def wait_for(self, job, *states, timeout=120):
+        """Wait until the queue shows the job in one of these Slurm states."""
+        probe = f"squeue -h -t all -r -j {job} -o %T | grep -qxE '{'|'.join(states)}'"
+        loop = shlex.quote(f"until {probe}; do sleep 0.2; done")
+        self.sh(f"timeout {timeout} sh -c {loop} || {{ scontrol show job {job}; exit 1; }}")
+
+    def daemon(self, action, name, *arguments):
+        """start, stop, kill, pause or resume a daemon. See image/daemon for their names."""
+        self.sh(shlex.join(["daemon", action, name, *arguments]))
+
+    def reconfigure(self, settings):
+        self.sh(f"{_edit_slurm_conf(settings)}\nscontrol reconfigure")
+
+    def settings(self, folder, user="alice", **sections):
+        """A configuration for this cluster. `ssh` adds to that section; None drops a section."""
+        ssh = {
+            "host": "127.0.0.1",
+            "port": self.port,
+            "user": user,
+            "identity_file": str(self.identity_file),
+            "host_keys": [self.host_key],
+        }
+        whole = {"cluster": "lab", "ssh": ssh, "state_dir": str(Path(folder) / "state"), **sections}
+        if sections.get("ssh"):
+            whole["ssh"] = {k: v for k, v in (ssh | sections["ssh"]).items() if v is not None}
+        return {name: section for name, section in whole.items() if section is not None}
+
+    def config(self, folder, user="alice", **sections):
+        """Write `settings` to a file in the folder, and return its path."""
+        path = Path(folder) / "config.json"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(self.settings(folder, user, **sections), indent=2))
+        return path
+
+
+def _edit_slurm_conf(settings):
+    return "\n".join(
+        f"sed -i '/^{key}=/d' /etc/slurm/slurm.conf"
+        + (
+            ""
+            if value is None
+            else f"; echo {shlex.quote(f'{key}={value}')} >>/etc/slurm/slurm.conf"
+        )
+        for key, value in settings.items()
+    )
