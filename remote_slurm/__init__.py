@@ -1,0 +1,1 @@
+"""Follow, submit and recover Slurm jobs over pinned SSH."""

@@ -1,0 +1,3 @@
+from remote_slurm.cli.main import main
+
+main()

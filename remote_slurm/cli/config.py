@@ -1,0 +1,30 @@
+"""`config check` and `config schema`."""
+
+import json
+
+import click
+
+from remote_slurm.cli import output
+from remote_slurm.cli.options import config_option, given_config_path
+from remote_slurm.config.settings import config_path, config_schema, load_config
+
+
+@click.group()
+def config() -> None:
+    """Check the configuration, or print its schema."""
+
+
+@config.command()
+@click.argument("file", required=False)
+@config_option
+def check(file: str | None) -> None:
+    """Report every mistake in the configuration, without logging in."""
+    path = file or given_config_path()
+    settings = load_config(path)
+    click.echo(output.visible(f"{config_path(path)} is valid, for the cluster {settings.cluster}."))
+
+
+@config.command()
+def schema() -> None:
+    """Print the configuration's JSON Schema."""
+    click.echo(json.dumps(config_schema(), indent=2))

@@ -1,0 +1,98 @@
+"""The entry point. A command's module is imported only when that command runs."""
+
+import importlib
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from remote_slurm.cli import output
+from remote_slurm.model.errors import RemoteSlurmError
+
+# Each command is the attribute of its module that has the command's name.
+_SECTIONS = {
+    "Set up": {
+        "init": ("setup", "Pin a login node's host key and write a configuration."),
+        "login": ("setup", "Log in once, for sites that ask for a second factor."),
+        "doctor": ("doctor", "Check the way to the cluster, and say what to mend."),
+        "config": ("config", "Check the configuration, or print its schema."),
+    },
+    "Ask the cluster": {
+        "jobs": ("jobs", "List the jobs in the queue."),
+        "show": ("jobs", "Show a job's attempts as a timeline."),
+        "logs": ("logs", "Print a job's log."),
+        "wait": ("control", "Wait for jobs to end."),
+        "nodes": ("nodes", "List the nodes, with their CPUs, memory and GPUs."),
+    },
+    "Change the cluster": {
+        "submit": ("submit", "Submit jobs, each at most once."),
+        "cancel": ("control", "Cancel or signal jobs."),
+        "hold": ("control", "Keep pending jobs from starting."),
+        "release": ("control", "Let held jobs start."),
+        "requeue": ("control", "Run jobs again from their start."),
+    },
+    "Services": {
+        "controller": ("controller", "Follow jobs, publish their attempts and recover them."),
+        "watchdog": ("recovery", "Release holds that the controller left behind."),
+    },
+    "Read or steer the store": {
+        "attempts": ("attempts", "List the attempts that the controller has seen."),
+        "events": ("events", "List, follow or replay events."),
+        "explain": ("recovery", "Tell what was decided about a job, and why."),
+        "pause": ("recovery", "Stop all recovery actions at once."),
+        "resume": ("recovery", "Allow recovery actions again."),
+        "backup": ("backup", "Copy the store, even while it is in use."),
+    },
+    "Offline": {
+        "policy": ("policy", "Check a recovery policy, or print its schema."),
+        "gres": ("gres", "Check GPU and other GRES configuration."),
+        "snippet": ("submit", "Print shell code with which a job can tell why it is stopped."),
+    },
+}
+_COMMANDS = {name: entry for section in _SECTIONS.values() for name, entry in section.items()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module = importlib.import_module(f"remote_slurm.cli.{_COMMANDS[cmd_name][0]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:10}", help) for name, (_, help) in section.items()])
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+        except (RemoteSlurmError, BaseExceptionGroup, KeyboardInterrupt) as raised:
+            error: BaseException = raised
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+            if isinstance(error, RemoteSlurmError):
+                output.message(f"error: {error}")
+                ctx.exit(error.exit_status)
+            if isinstance(error, KeyboardInterrupt):
+                ctx.exit(130)
+            if isinstance(error, BrokenPipeError):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                ctx.exit(1)
+            if isinstance(error, SystemExit | click.ClickException | click.exceptions.Exit):
+                raise error from None
+            raise
+
+
+@click.group("remote-slurm", _Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("-c", "--config", type=Path, metavar="FILE", help="The configuration file.")
+@click.version_option(package_name="remote-slurm")
+@click.pass_context
+def main(ctx: click.Context, config: Path | None) -> None:
+    """Follow, submit and recover Slurm jobs over pinned SSH."""
+    ctx.obj = config

@@ -1,0 +1,79 @@
+"""Options and arguments that several commands share."""
+
+import functools
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, cast
+
+import click
+
+from remote_slurm.config import rules
+from remote_slurm.config.settings import Config, load_config
+from remote_slurm.model.attempt import State
+from remote_slurm.store.filters import Filter
+
+Handler = Callable[..., Any]
+
+
+def _remember(ctx: click.Context, _: click.Parameter, path: Path | None) -> None:
+    if path:
+        ctx.find_root().obj = path
+
+
+config_option = click.option(
+    "-c",
+    "--config",
+    type=Path,
+    metavar="FILE",
+    callback=_remember,
+    expose_value=False,
+    help="The configuration file.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="One JSON object a line.")
+
+
+def given_config_path() -> Path | None:
+    """From `-c`, before or after the command's name."""
+    path: Path | None = click.get_current_context().find_root().obj
+    return path
+
+
+def current_config() -> Config:
+    return load_config(given_config_path())
+
+
+def duration(text: str) -> float:
+    """An option's type: seconds, from text such as `15s`."""
+    return cast(float, rules.duration().read(text))
+
+
+def _moment(text: str) -> datetime:
+    try:
+        if text[-1:] in "smhd":
+            return datetime.now(UTC) - timedelta(seconds=duration(text))
+        return datetime.fromisoformat(text).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise ValueError("give an age such as 2h, or a time such as 2026-01-31T09:00") from None
+
+
+def _text(value: str) -> str:
+    """As the store holds it: bytes that are not UTF-8 are replaced."""
+    return value.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def filter_options(command: Handler) -> Handler:
+    """Gives the command `only`, a Filter made of these options and its `job` argument, if any."""
+
+    @click.option("--user", type=_text, metavar="NAME", help="Only this user's jobs.")
+    @click.option("--state", type=click.Choice(State, case_sensitive=False))
+    @click.option("--workflow", type=_text, metavar="NAME", help="Only this workflow's jobs.")
+    @click.option("--partition", type=_text, metavar="NAME", help="Only this partition's jobs.")
+    @click.option("--since", type=_moment, metavar="WHEN", help="An age (2h) or an ISO time.")
+    @functools.wraps(command)
+    def filtered(**given: Any) -> Any:
+        names = ("job", "user", "state", "workflow", "partition", "since")
+        only = Filter(**{name: given.pop(name, None) for name in names})
+        return command(only=only, **given)
+
+    return filtered

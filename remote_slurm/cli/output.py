@@ -1,0 +1,45 @@
+"""Writes to the terminal. Text from jobs and hosts cannot steer it."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+import click
+
+
+def visible(text: str, keep: str = "") -> str:
+    """Spell out the characters that a terminal would obey, except those in `keep`."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
+
+
+def message(text: str) -> None:
+    """To standard error, which is for people."""
+    click.echo(visible(text, keep="\n"), err=True)
+
+
+def json_lines(values: Iterable[object]) -> None:
+    from remote_slurm.model import serial
+
+    sys.stdout.writelines(serial.dumps(value) + "\n" for value in values)
+    sys.stdout.flush()
+
+
+def cell(value: object) -> str:
+    if isinstance(value, datetime):
+        return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
+    return "-" if value is None or value == "" else visible(str(value))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns, one line a row, so that grep and awk work on it."""
+    from rich.cells import cell_len
+
+    lines = [list(headings), *([cell(value) for value in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    padded = [
+        "  ".join(t + " " * (w - cell_len(t)) for t, w in zip(line, widths, strict=True)).rstrip()
+        for line in lines
+    ]
+    click.echo("\n".join([click.style(padded[0], bold=True), *padded[1:]]))

@@ -1,0 +1,8 @@
+"""The `submit` section."""
+
+from attrs import frozen
+
+
+@frozen(kw_only=True)
+class SubmitSettings:
+    """Defaults for the jobs that we submit."""

@@ -1,0 +1,1 @@
+"""The services: the controller's tick, and the watchdog."""

@@ -1,0 +1,1 @@
+"""From Slurm's bytes to values: whole, or an error that names the place. Pure."""

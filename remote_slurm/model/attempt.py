@@ -1,0 +1,97 @@
+"""One run of one job."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from enum import StrEnum
+
+from attrs import frozen
+
+from remote_slurm.model.job_id import JobId
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    SUSPENDED = "suspended"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    UNKNOWN = "unknown"
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the attempt is known to have ended. Its job may still be requeued."""
+        return self in (State.SUCCEEDED, State.FAILED, State.CANCELLED)
+
+
+class Cause(StrEnum):
+    """Why an attempt failed."""
+
+    EXIT_CODE = "exit_code"
+    SIGNAL = "signal"
+    TIMEOUT = "timeout"
+    OUT_OF_MEMORY = "out_of_memory"
+    NODE_FAILURE = "node_failure"
+    PREEMPTED = "preempted"
+    REQUEUED = "requeued"
+    LAUNCH_FAILURE = "launch_failure"
+    BOOT_FAILURE = "boot_failure"
+    DEADLINE = "deadline"
+    REJECTED = "rejected"
+    HANG = "hang"
+
+
+class Block(StrEnum):
+    """Why a pending attempt will not start until somebody steps in."""
+
+    USER_HOLD = "user_hold"
+    ADMIN_HOLD = "admin_hold"
+    REQUEUE_HOLD = "requeue_hold"
+    LAUNCH_FAILURE = "launch_failure"
+    DEPENDENCY = "dependency"
+
+
+@frozen(kw_only=True)
+class Attempt:
+    """One run of one job, from its submission or requeue to its end. Unknown values are None."""
+
+    cluster: str
+    job_id: JobId
+    incarnation: int | None = None
+    """Counts, from 0, the jobs that a store has seen with this id: Slurm reuses ids."""
+    attempt: int
+    """Slurm's restart count."""
+    user: str
+    name: str
+    state: State
+    cause: Cause | None = None
+    slurm_state: str
+    reason: str | None = None
+    blocked: Block | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    cancelled_by: int | None = None
+    """A user id."""
+    submitted_at: datetime | None = None
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    partition: str | None = None
+    account: str | None = None
+    nodes: tuple[str, ...] | None = None
+    failed_node: str | None = None
+    cpus: int | None = None
+    memory_mb: int | None = None
+    gpus: Mapping[str, int] | None = None
+    """By type. Those of no known type count under `gpu`."""
+    comment: str | None = None
+    workflow: str | None = None
+    policy_error: str | None = None
+    log_paths: tuple[str, ...] | None = None
+
+    @property
+    def key(self) -> "AttemptKey":
+        return (self.job_id, self.incarnation or 0, self.attempt)
+
+
+AttemptKey = tuple[JobId, int, int]
+"""Job id, incarnation and restart count: what names an attempt within one store."""

@@ -1,0 +1,64 @@
+"""Errors, told apart by what the caller knows afterwards."""
+
+
+class RemoteSlurmError(Exception):
+    """The base of every error that this package raises on purpose."""
+
+    exit_status = 1
+
+
+class UsageError(RemoteSlurmError):
+    """The request is wrong in itself, and nothing was sent."""
+
+    exit_status = 2
+
+
+class ConfigError(UsageError):
+    """The configuration, or a file that it names, cannot be used."""
+
+
+class NeverRan(RemoteSlurmError):
+    """Nothing happened on the cluster, so the same call is safe to repeat.
+
+    If the command may have been received, `OutcomeUnknown` is raised instead.
+    """
+
+    exit_status = 3
+
+
+class Unavailable(NeverRan):
+    """A query reached the cluster, but Slurm did not answer it. Nothing was changed."""
+
+
+class Refused(RemoteSlurmError):
+    """Slurm decided against the request: no job will run or change because of it.
+
+    `retry_later` says whether the same request could succeed at another time. A message that we
+    do not know to be a decision raises `OutcomeUnknown` instead.
+    """
+
+    exit_status = 4
+
+    def __init__(self, message: str, *, retry_later: bool = False) -> None:
+        super().__init__(message)
+        self.retry_later = retry_later
+
+
+class OutcomeUnknown(RemoteSlurmError):
+    """The command may have taken effect, or still may. Only a query is safe to repeat."""
+
+    exit_status = 5
+
+
+class UnreadableReply(RemoteSlurmError):
+    """A reply arrived whole, but it is not what this release of Slurm is known to write."""
+
+    exit_status = 6
+
+
+class UnsupportedRelease(UnreadableReply):
+    """The cluster runs a release of Slurm whose replies we cannot read."""
+
+
+class StoreError(RemoteSlurmError):
+    """The store cannot be used: it is locked, full, damaged, or newer than this program."""

@@ -1,0 +1,94 @@
+"""What a cluster tells us, before the store gives it a history."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from attrs import frozen
+
+from remote_slurm.model.attempt import Attempt
+from remote_slurm.model.job_id import JobId
+
+
+@frozen(kw_only=True)
+class Site:
+    """The release of a cluster, and the part of its configuration that matters to us."""
+
+    version: str
+    """Such as `26.05.5`."""
+    name: str | None = None
+    min_job_age: int | None = None
+    """Seconds for which an ended job stays in the queue; 0 is for ever."""
+    has_accounting: bool = True
+    settings: Mapping[str, str] = {}
+    """Values from `scontrol show config`, by their names there. Empty where Slurm has none."""
+
+    @property
+    def release(self) -> str:
+        """Such as `26.05`. Releases compare in order as text."""
+        return self.version[:5]
+
+
+@frozen(kw_only=True)
+class JobDetail:
+    """A job in the queue, as its JSON describes it."""
+
+    attempt: Attempt
+    raw_id: int
+    """The number that Slurm gives even to an array task or a component."""
+    user_id: int
+    flags: frozenset[str]
+    """The base state and its flags, such as PENDING and COMPLETING."""
+    requeue: bool
+    preempted: bool
+    dependency: str
+    excluded_nodes: tuple[str, ...]
+    required_nodes: tuple[str, ...]
+    node_count: int | None
+    work_dir: str
+    stdout: str
+    """Expanded as far as this release expands it; may be empty."""
+
+
+@frozen(kw_only=True)
+class Accounted:
+    """One allocation in accounting. `attempt.attempt` is meaningful only when `numbered`."""
+
+    attempt: Attempt
+    numbered: bool = False
+    origin: str = ""
+    """The submit line, which every attempt of one job shares."""
+
+
+@frozen(kw_only=True)
+class SetAside:
+    """A job whose own values could not be read. It is neither published nor acted on."""
+
+    job_id: str
+    problem: str
+
+
+@frozen(kw_only=True)
+class Census:
+    """The whole queue at one moment."""
+
+    at: datetime
+    """By the cluster's clock, just before it was asked."""
+    jobs: Mapping[JobId, Attempt]
+    """A job whose row has not changed since the last census is the very same object."""
+    set_aside: tuple[SetAside, ...] = ()
+
+
+@frozen(kw_only=True)
+class Node:
+    name: str
+    states: tuple[str, ...]
+    """The base state and its flags, such as IDLE and DRAIN."""
+    reason: str | None
+    partitions: tuple[str, ...]
+    features: tuple[str, ...]
+    cpus: int
+    cpus_used: int
+    memory_mb: int
+    memory_used_mb: int
+    gres: str
+    gres_used: str

@@ -1,0 +1,1 @@
+"""Work that needs both the cluster and the store."""

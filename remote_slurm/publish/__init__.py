@@ -1,0 +1,1 @@
+"""Delivers the store's events to their destinations."""

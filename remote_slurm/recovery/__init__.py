@@ -1,0 +1,1 @@
+"""From policy, history and evidence to advice. Pure."""

@@ -1,0 +1,107 @@
+"""Attempts. Each change commits with the event that tells of it."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from attrs import evolve
+
+from remote_slurm.model import serial
+from remote_slurm.model.attempt import Attempt, AttemptKey
+from remote_slurm.model.job_id import JobId
+from remote_slurm.store import events
+from remote_slurm.store.database import Store
+from remote_slurm.store.filters import Filter
+
+Source = Literal["detail", "accounting"]
+_KEY = "job_id = ? AND incarnation = ? AND attempt = ?"
+_COLUMNS = (
+    "base, user, name, workflow, partition, state, cause, started_at, ended_at, gpus, "
+    "sequence, updated_at, data"
+)
+_UPSERT = (
+    f"INSERT INTO attempts (job_id, incarnation, attempt, {_COLUMNS}) VALUES ({'?, ' * 15}?) "
+    f"ON CONFLICT DO UPDATE SET ({_COLUMNS}) = (excluded.{_COLUMNS.replace(' ', ' excluded.')})"
+)
+
+
+def select(store: Store, where: str, parameters: Sequence[object] = ()) -> list[Attempt]:
+    """`where` is SQL of our own, never a user's text, and may end in ORDER BY and LIMIT."""
+    rows = store.execute(f"SELECT data FROM attempts WHERE {where}", parameters)
+    return [serial.loads(data, Attempt) for (data,) in rows]
+
+
+def get(store: Store, key: AttemptKey) -> Attempt | None:
+    return next(iter(select(store, _KEY, key)), None)
+
+
+def history(store: Store, job_id: JobId) -> list[Attempt]:
+    """The attempts of exactly this id, in every incarnation, oldest first."""
+    return select(store, "job_id = ? ORDER BY incarnation, attempt", [job_id])
+
+
+def in_queue(store: Store) -> list[JobId]:
+    return [JobId(id) for (id,) in store.execute("SELECT job_id FROM attempts WHERE in_queue")]
+
+
+def is_in_queue(store: Store, key: AttemptKey) -> bool:
+    return bool(store.execute(f"SELECT 1 FROM attempts WHERE {_KEY} AND in_queue", key))
+
+
+def changed_since(store: Store, sequence: int, limit: int) -> list[tuple[int, Attempt]]:
+    """Attempts whose last event came after this one, with that event's number, in order."""
+    rows = store.execute(
+        "SELECT sequence, data FROM attempts WHERE sequence > ? ORDER BY sequence LIMIT ?",
+        [sequence, limit],
+    )
+    return [(number, serial.loads(data, Attempt)) for number, data in rows]
+
+
+def listed(store: Store, only: Filter) -> Iterator[Attempt]:
+    where, parameters = only.where("(ended_at IS NULL OR ended_at >= ?)")
+    order = "base, incarnation, length(job_id), job_id, attempt"
+    sql = f"SELECT data FROM attempts WHERE {where} ORDER BY {order}"
+    return (serial.loads(data, Attempt) for (data,) in store.execute(sql, parameters))
+
+
+def save(store: Store, attempt: Attempt) -> None:
+    """Store the attempt and its event, unless the store already says the same."""
+    with store.transaction():
+        before = get(store, attempt.key)
+        if before == attempt:
+            return
+        data = serial.dumps(attempt)
+        # A waiting job's reason flickers between Priority and Resources, which is not news.
+        if before and evolve(before, reason=attempt.reason) == attempt:
+            store.execute(f"UPDATE attempts SET data = ? WHERE {_KEY}", [data, *attempt.key])
+            return
+        change = "updated" if before and before.state == attempt.state else attempt.state
+        sequence = events.append_json(store, f"attempt.{change}", data, attempt)
+        a = attempt
+        times = [moment and moment.timestamp() for moment in (a.started_at, a.ended_at)]
+        searched = [a.job_id.base, a.user, a.name, a.workflow, a.partition, a.state, a.cause]
+        gpus = sum((a.gpus or {}).values())
+        store.execute(_UPSERT, [*a.key, *searched, *times, gpus, sequence, time.time(), data])
+
+
+def withdraw(store: Store, attempt: Attempt) -> None:
+    """Drop the record of a pending range that other records have replaced."""
+    with store.transaction():
+        events.append(store, "attempt.withdrawn", attempt, attempt)
+        store.execute(f"DELETE FROM attempts WHERE {_KEY}", attempt.key)
+
+
+def place_in_queue(store: Store, job_id: JobId, key: AttemptKey | None) -> None:
+    """Record which attempt of a job the queue shows, if any."""
+    store.execute("UPDATE attempts SET in_queue = 0 WHERE job_id = ? AND in_queue", [job_id])
+    if key:
+        store.execute(f"UPDATE attempts SET in_queue = 1 WHERE {_KEY}", key)
+
+
+def owe(store: Store, key: AttemptKey, source: Source, due: float | None) -> None:
+    """Set when to ask a source about an attempt. None settles the debt."""
+    store.execute(f"UPDATE attempts SET {source}_due = ? WHERE {_KEY}", [due, *key])
+
+
+def owed(store: Store, source: Source, now: float, limit: int) -> list[Attempt]:
+    return select(store, f"{source}_due <= ? ORDER BY {source}_due LIMIT ?", [now, limit])

@@ -1,0 +1,139 @@
+"""Opens the store, brings its format up to date, and runs transactions."""
+
+import fcntl
+import os
+import sqlite3
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from remote_slurm.config.settings import Config
+from remote_slurm.model.errors import ConfigError, StoreError
+
+FORMAT = 1
+FILE_NAME = "store.sqlite"
+
+
+class Store:
+    """One connection, for one thread. No `await` belongs inside a transaction."""
+
+    def __init__(self, connection: sqlite3.Connection, path: Path, cluster: str) -> None:
+        self.connection = connection
+        self.path = path
+        self.cluster = cluster
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+        """Run one statement and return all of its rows."""
+        try:
+            return self.connection.execute(sql, parameters).fetchall()
+        except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
+            raise
+        except sqlite3.Error as error:
+            raise StoreError(_explain(self.path, error)) from error
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All of the block's writes commit together, or none. An inner block joins the outer."""
+        if self.connection.in_transaction:
+            yield
+            return
+        self.execute("BEGIN IMMEDIATE")
+        try:
+            yield
+            self.execute("COMMIT")
+        except BaseException:
+            self.connection.rollback()
+            raise
+
+    def get(self, name: str) -> str | None:
+        """One of the store's named values."""
+        rows = self.execute("SELECT value FROM facts WHERE name = ?", [name])
+        return str(rows[0][0]) if rows else None
+
+    def set(self, name: str, value: str | None) -> None:
+        if value is None:
+            self.execute("DELETE FROM facts WHERE name = ?", [name])
+        else:
+            self.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", [name, value])
+
+    @contextmanager
+    def alone(self, role: str) -> Iterator[None]:
+        """Be this store's only process in a role. The lock ends with the process."""
+        lock = os.open(self.path.with_name(f"{role}.lock"), os.O_CREAT | os.O_RDWR, 0o600)
+        try:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise StoreError(f"another {role} is running on {self.path.parent}") from None
+            yield
+        finally:
+            os.close(lock)
+
+
+def _explain(path: Path, error: sqlite3.Error) -> str:
+    name = error.sqlite_errorname
+    if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        return f"{path} is damaged ({error}). Move it away and restore a backup."
+    if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+        return f"cannot write {path} ({error}). What was committed is safe. Free some disk space."
+    return f"cannot use {path}: {error}"
+
+
+@contextmanager
+def open_store(config: Config) -> Iterator[Store]:
+    path = config.state_path / FILE_NAME
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # SQLite gives its side files the mode of this one. Closing an existing file would drop
+        # the locks of this process's other connections, so only a new one is opened here.
+        if not path.exists():
+            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+        connection = sqlite3.connect(path, timeout=30, isolation_level=None)
+    except (OSError, sqlite3.Error) as error:
+        raise StoreError(f"cannot open {path}: {error}") from error
+    with closing(connection):
+        store = Store(connection, path, config.cluster)
+        store.execute("PRAGMA synchronous = FULL")
+        if _format(store) < FORMAT:
+            _migrate(store)
+        if (owner := store.get("cluster")) != config.cluster:
+            raise ConfigError(
+                f"{path} belongs to the cluster {owner}, not {config.cluster}. "
+                "Give each cluster its own state_dir."
+            )
+        yield store
+
+
+def _format(store: Store) -> int:
+    found: int = store.execute("PRAGMA user_version")[0][0]
+    if found > FORMAT:
+        raise StoreError(
+            f"{store.path} has format {found}, and this program reads up to {FORMAT}. "
+            "It was not changed. Upgrade remote-slurm."
+        )
+    return found
+
+
+def _migrate(store: Store) -> None:
+    """Run the scripts named `NNN-*.sql` for each format after the store's own."""
+    # Changing the journal mode does not wait for other connections, so they take turns here.
+    folder = os.open(store.path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        store.execute("PRAGMA journal_mode = WAL")
+    finally:
+        os.close(folder)
+    with store.transaction():
+        found = _format(store)
+        scripts = files("remote_slurm.store").joinpath("migrations").iterdir()
+        for script in sorted(scripts, key=lambda script: script.name):
+            if int(script.name[:3]) > found:
+                for statement in script.read_text().split(";\n"):
+                    store.execute(statement)
+        if not found:
+            store.set("cluster", store.cluster)
+            store.set("id", uuid.uuid4().hex)
+        store.execute(f"PRAGMA user_version = {FORMAT}")

@@ -1,0 +1,65 @@
+"""The outbox: every event, in the order of its commit."""
+
+import json
+import time
+import uuid
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from remote_slurm.model import serial
+from remote_slurm.model.attempt import Attempt
+from remote_slurm.model.event import Event
+from remote_slurm.store.database import Store
+from remote_slurm.store.filters import Filter
+
+_PAGE = 1000
+
+
+def append(store: Store, type: str, data: object, about: Attempt | None = None) -> int:
+    """Add an event within the caller's transaction, and return its sequence number."""
+    return append_json(store, type, serial.dumps(data), about)
+
+
+def append_json(store: Store, type: str, data: str, about: Attempt | None) -> int:
+    columns: list[object] = [None] * 8
+    if a := about:
+        columns = [*a.key, a.job_id.base, a.user, a.workflow, a.partition, a.state]
+    # A random id stays unique even when a store is restored and counts the same numbers again.
+    store.execute(
+        "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        [str(uuid.uuid4()), time.time(), type, *columns, data],
+    )
+    return int(store.execute("SELECT last_insert_rowid()")[0][0])
+
+
+def page(store: Store, after: int, limit: int, only: Filter | None = None) -> list[Event]:
+    """The first events whose sequence numbers are above `after`."""
+    where, parameters = (only or Filter()).where("time >= ?")
+    rows = store.execute(
+        "SELECT sequence, id, time, type, job_id, data FROM events "
+        f"WHERE sequence > ? AND {where} ORDER BY sequence LIMIT ?",
+        [after, *parameters, limit],
+    )
+    return [
+        Event(
+            sequence=sequence,
+            id=id,
+            time=datetime.fromtimestamp(moment, UTC),
+            type=type,
+            cluster=store.cluster,
+            job_id=job_id,
+            data=json.loads(data),
+        )
+        for sequence, id, moment, type, job_id, data in rows
+    ]
+
+
+def listed(store: Store, only: Filter | None = None, after: int = 0) -> Iterator[Event]:
+    while found := page(store, after, _PAGE, only):
+        yield from found
+        after = found[-1].sequence
+
+
+def last_sequence(store: Store) -> int:
+    rows = store.execute("SELECT seq FROM sqlite_sequence WHERE name = 'events'")
+    return int(rows[0][0]) if rows else 0

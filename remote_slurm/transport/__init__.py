@@ -1,0 +1,1 @@
+"""A script goes in and verdicts come out. Knows nothing of Slurm."""

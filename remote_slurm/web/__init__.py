@@ -1,0 +1,1 @@
+"""The read-only API, the dashboard and the metrics."""
