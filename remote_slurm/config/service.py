@@ -1,22 +1,105 @@
 """The `publish`, `web` and `store` sections."""
 
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar
+
 from attrs import frozen
 
-from remote_slurm.config.rules import Text
+from remote_slurm.config.rules import AbsolutePath, Duration, Flag, duration, integer, text
+
+_PORT = "(?:6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3})"
+_HOST = r"[A-Za-z0-9][A-Za-z0-9._-]*|\[[0-9A-Fa-f:.]+\]"
+LOOPBACK = r"localhost|127(?:\.[0-9]{1,3}){3}|\[::1\]"
+_URL = rf"[Hh][Tt][Tt][Pp][Ss]?://({_HOST})(?::{_PORT})?(?:[/?][!-~]*)?"
+_ON_LOOPBACK = rf"^(?:{LOOPBACK}):"
+
+_Url = Annotated[str, text(_URL, "an http:// or https:// address, with no password or space")]
+_Name = Annotated[
+    str,
+    text(
+        "(?!stdout$|file$)[A-Za-z0-9][A-Za-z0-9._-]*",
+        "a label of letters, digits, . _ and -, other than stdout and file",
+        longest=64,
+    ),
+]
+_Host = Annotated[str, text(_HOST, "a host name with no port", str.lower)]
+_Listen = Annotated[str, text(f"(?:{_HOST}):{_PORT}", 'an address such as "127.0.0.1:8642"')]
+
+
+@frozen(kw_only=True)
+class WebhookSettings:
+    """One HTTP receiver of events."""
+
+    url: _Url
+    name: _Name | None = None
+    secret_file: AbsolutePath | None = None
+    token_file: AbsolutePath | None = None
+    ca_file: AbsolutePath | None = None
+    batch_size: Annotated[int, integer(1, 1000)] = 100
+    timeout: Duration = 15
+
+    @property
+    def host(self) -> str:
+        return str(re.findall(_URL, self.url)[0]).lower()
+
+    @property
+    def label(self) -> str:
+        """Names it in logs, metrics and the store. The rest of a URL is often a secret."""
+        return self.name or f"{self.host}-{hashlib.sha256(self.url.encode()).hexdigest()[:8]}"
 
 
 @frozen(kw_only=True)
 class PublishSettings:
     """Where events are delivered."""
 
+    stdout: Flag | None = None
+    file: AbsolutePath | None = None
+    webhooks: tuple[WebhookSettings, ...] = ()
+
+    @staticmethod
+    def conflicts(raw: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+        hooks = raw.get("webhooks")
+        seen = []
+        for index, hook in enumerate(hooks if isinstance(hooks, list) else ()):
+            if isinstance(hook, dict) and (label := hook.get("name", hook.get("url"))):
+                if label in seen:
+                    yield f"webhooks/{index}", "needs a name that no other webhook has"
+                seen.append(label)
+
+    @property
+    def destinations(self) -> list[str]:
+        """The name of each destination. With no other, standard output is one."""
+        others = ["file"] * bool(self.file) + [hook.label for hook in self.webhooks]
+        return ["stdout"] * (not others if self.stdout is None else self.stdout) + others
+
 
 @frozen(kw_only=True)
 class WebSettings:
     """The read-only API, dashboard and metrics."""
 
-    listen: Text = "127.0.0.1:8642"
+    listen: _Listen = "127.0.0.1:8642"
+    token_file: AbsolutePath | None = None
+    hosts: tuple[_Host, ...] = ()
+
+    SCHEMA: ClassVar[Mapping[str, Any]] = {
+        "anyOf": [
+            {"properties": {"listen": {"pattern": _ON_LOOPBACK}}},
+            {"required": ["token_file"]},
+        ]
+    }
+
+    @staticmethod
+    def conflicts(raw: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+        listen = raw.get("listen")
+        exposed = isinstance(listen, str) and ":" in listen and not re.match(_ON_LOOPBACK, listen)
+        if exposed and "token_file" not in raw:
+            yield "token_file", "is required to listen on any address but loopback"
 
 
 @frozen(kw_only=True)
 class StoreSettings:
     """How long history is kept."""
+
+    retention: Annotated[float, duration(least=86400)] = 90 * 86400

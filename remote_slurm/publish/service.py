@@ -1,0 +1,114 @@
+"""Delivers the outbox to each destination, in order and at least once."""
+
+import itertools
+import random
+from collections.abc import Iterable
+from contextlib import aclosing
+
+import structlog
+import trio
+
+from remote_slurm.config.service import PublishSettings
+from remote_slurm.config.settings import Config
+from remote_slurm.model.event import Event
+from remote_slurm.publish.destination import Destination, Undelivered
+from remote_slurm.publish.lines import Lines
+from remote_slurm.store import cursors, events
+from remote_slurm.store.database import Store
+
+_log = structlog.get_logger()
+# Other processes add events too, so we look rather than wait to be told.
+_LOOK_EVERY = 0.2
+_FIRST_WAIT = 0.25
+_LONGEST_WAIT = 60
+
+
+def destination(settings: PublishSettings, name: str) -> Destination:
+    for hook in settings.webhooks:
+        if hook.label == name:
+            from remote_slurm.publish.webhook import Webhook
+
+            return Webhook(hook)
+    return Lines(settings.file if name == "file" else None)
+
+
+class Publisher:
+    """Each destination has its own task and cursor, so none can hold up another."""
+
+    def __init__(self, config: Config, store: Store) -> None:
+        self._store = store
+        self._destinations = [destination(config.publish, n) for n in config.publish.destinations]
+
+    async def run(self) -> None:
+        """Deliver until cancelled."""
+        async with trio.open_nursery() as nursery:
+            for each in self._destinations:
+                nursery.start_soon(self._follow, each)
+            await trio.sleep_forever()
+
+    async def once(self) -> bool:
+        """Deliver what is waiting, up to each destination's first failure. True if all went."""
+        failures = []
+
+        async def drain(to: Destination) -> None:
+            async with aclosing(to):
+                failures.append(await self._drain(to))
+
+        async with trio.open_nursery() as nursery:
+            for each in self._destinations:
+                nursery.start_soon(drain, each)
+        return not any(failures)
+
+    async def _follow(self, to: Destination) -> None:
+        wait = 0.0
+        async with aclosing(to):
+            while True:
+                before = cursors.position(self._store, to.name)
+                failure = await self._drain(to)
+                if cursors.position(self._store, to.name) > before:
+                    if wait and not failure:
+                        _log.info("delivery resumed", destination=to.name)
+                    wait = 0
+                if failure:
+                    wait = min(max(wait * 2, _FIRST_WAIT), _LONGEST_WAIT)
+                    await trio.sleep(max(failure.wait, wait * random.uniform(0.5, 1)))
+                else:
+                    await trio.sleep(_LOOK_EVERY)
+
+    async def _drain(self, to: Destination) -> Undelivered | None:
+        size = to.batch_size
+        while batch := events.page(self._store, cursors.position(self._store, to.name), size):
+            try:
+                await to.send(batch)
+            except Undelivered as failure:
+                # Halving gets under a limit on size, and lets all before a bad event through.
+                if failure.rejected and len(batch) > 1 and not failure.wait:
+                    size = len(batch) // 2
+                    continue
+                cursors.fail(self._store, to.name, str(failure))
+                _log.warning(
+                    "delivery failed",
+                    destination=to.name,
+                    sequence=batch[0].sequence,
+                    problem=str(failure),
+                )
+                return failure
+            cursors.advance(self._store, to.name, batch[-1].sequence)
+        return None
+
+
+async def replay(to: Destination, chosen: Iterable[Event]) -> int:
+    """Send events again, with their first ids, and return how many. No cursor moves."""
+    sent = 0
+    rest = iter(chosen)
+    async with aclosing(to):
+        while batch := list(itertools.islice(rest, to.batch_size)):
+            try:
+                await to.send(batch)
+            except Undelivered as failure:
+                raise Undelivered(
+                    f"{to.name} took {sent:,} events, then: {failure}. "
+                    f"Go on with --after {batch[0].sequence - 1}."
+                ) from None
+            sent += len(batch)
+    return sent

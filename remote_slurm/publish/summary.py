@@ -1,0 +1,17 @@
+"""An event in one line, for people."""
+
+from remote_slurm.model.event import Event
+
+_TELLING = ("cause", "exit_code", "signal", "blocked", "policy_error")
+
+
+def summary(event: Event) -> str:
+    data = event.data
+    if event.type.startswith("attempt."):
+        facts = [f"{key}={data[key]}" for key in _TELLING if data.get(key)]
+        return " ".join([f"{data['name']} ({data['user']}), attempt {data['attempt']}", *facts])
+    return " ".join(
+        f"{key}={value}"
+        for key, value in data.items()
+        if key not in ("cluster", "job_id") and isinstance(value, str | int | float)
+    )
