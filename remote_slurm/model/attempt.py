@@ -4,9 +4,16 @@ from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from remote_slurm.model.job_id import JobId
+
+# These hide the base state wherever Slurm prints a single word.
+ENDING = ("COMPLETING", "STAGE_OUT")
+_LASTING = (
+    *("incarnation", "cancelled_by", "submitted_at", "started_at", "partition", "account"),
+    *("nodes", "failed_node", "cpus", "memory_mb", "gpus", "log_paths"),
+)
 
 
 class State(StrEnum):
@@ -70,8 +77,8 @@ class Attempt:
     blocked: Block | None = None
     exit_code: int | None = None
     signal: int | None = None
-    cancelled_by: int | None = None
-    """A user id."""
+    cancelled_by: str | None = None
+    """As accounting names the user: by id from sacct, by name from slurmrestd."""
     submitted_at: datetime | None = None
     started_at: datetime | None = None
     ended_at: datetime | None = None
@@ -91,6 +98,18 @@ class Attempt:
     @property
     def key(self) -> "AttemptKey":
         return (self.job_id, self.incarnation or 0, self.attempt)
+
+    @property
+    def is_ending(self) -> bool:
+        """Slurm is cleaning up, and has not said whether the job ended or was requeued."""
+        return self.slurm_state in ENDING
+
+    def filled_from(self, other: "Attempt") -> "Attempt":
+        """This attempt, with what only another record of the same attempt knows."""
+        names = [name for name in _LASTING if getattr(self, name) is None]
+        if other.gpus and (self.gpus or {}).keys() <= {"gpu"} and "gpu" not in other.gpus:
+            names.append("gpus")
+        return evolve(self, **{name: getattr(other, name) for name in names})
 
 
 AttemptKey = tuple[JobId, int, int]

@@ -1,6 +1,8 @@
 """Job ids as people write them."""
 
 import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
 from typing import Self
 
 from remote_slurm.model.errors import UsageError
@@ -57,3 +59,41 @@ class JobId(str):
         few, many = (other, self) if self.is_range else (self, other)
         spans = many.tasks
         return any(task in span for own in few.tasks for task in own for span in spans)
+
+    def without(self, tasks: Collection[int]) -> "JobId":
+        """This range less some of its tasks, of which at least one must be left."""
+        spans = []
+        for span in self.tasks:
+            for task in sorted(task for task in tasks if task in span):
+                spans.append(span[: span.index(task)])
+                span = span[span.index(task) + 1 :]
+            spans.append(span)
+        texts = [
+            f"{span[0]}-{span[-1]}:{span.step}".removesuffix(":1") if span[1:] else str(span[0])
+            for span in spans
+            if span
+        ]
+        limit = "".join(self[:-1].partition("%")[1:])
+        return JobId(f"{self.base}_[{','.join(texts)}{limit}]") if texts else self
+
+
+def matcher(ids: Iterable[JobId]) -> Callable[[str], bool]:
+    """A quick test of whether an id overlaps any of many. Slurm's unreadable ids match by base."""
+    exact = set(ids)
+    whole = {id for id in exact if id.isdigit()}
+    parts: dict[str, list[JobId]] = defaultdict(list)
+    ranges: dict[str, list[JobId]] = defaultdict(list)
+    for id in exact - whole:
+        parts[str(id.base)].append(id)
+        if id.is_range:
+            ranges[str(id.base)].append(id)
+
+    def matches(text: str) -> bool:
+        if text in exact or (base := text.partition("_")[0].partition("+")[0]) in whole:
+            return True
+        if not isinstance(text, JobId) and not _FORM.fullmatch(text):
+            return base in parts
+        others = parts if text.isdigit() or text.endswith("]") else ranges
+        return any(map(JobId(text).overlaps, others.get(base, ()))) if base in others else False
+
+    return matches

@@ -48,6 +48,10 @@ class JobDetail:
     stdout: str
     """Expanded as far as this release expands it; may be empty."""
 
+    @property
+    def job_id(self) -> JobId:
+        return self.attempt.job_id
+
 
 @frozen(kw_only=True)
 class Accounted:
@@ -57,6 +61,10 @@ class Accounted:
     numbered: bool = False
     origin: str = ""
     """The submit line, which every attempt of one job shares."""
+
+    @property
+    def job_id(self) -> JobId:
+        return self.attempt.job_id
 
 
 @frozen(kw_only=True)

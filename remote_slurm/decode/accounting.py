@@ -1,0 +1,55 @@
+"""Allocations from sacct's text."""
+
+from remote_slurm.decode import states, text, tres
+from remote_slurm.model.errors import UnreadableReply
+from remote_slurm.model.records import Accounted, SetAside
+
+_FIELDS = (
+    *("JobID", "User", "State", "ExitCode", "Submit", "Start", "End", "Partition", "Account"),
+    *("NodeList", "FailedNode", "ReqTRES", "AllocTRES", "JobName", "Comment", "SubmitLine"),
+)
+
+
+def table(release: str) -> text.Table:
+    """Before 24.11 accounting has no restart count, and attempts are numbered by their order."""
+    return text.Table((*_FIELDS, "Restarts") if release >= "24.11" else _FIELDS)
+
+
+def allocations(data: bytes, table: text.Table, cluster: str) -> list[Accounted | SetAside]:
+    return [
+        _allocation(
+            dict(zip(table.fields, (field.decode(errors="replace") for field in row), strict=True)),
+            cluster,
+        )
+        for row in table.sacct_rows(data)
+    ]
+
+
+def _allocation(row: dict[str, str], cluster: str) -> Accounted | SetAside:
+    if not row["JobID"][:1].isdigit():
+        raise UnreadableReply(f"sacct printed {row['JobID']!r:.200} in place of a job id")
+    state, _, canceller = row["State"].partition(" by ")
+    try:
+        submit, start, end = (text.seconds(name, row[name]) for name in ("Submit", "Start", "End"))
+        attempt = states.attempt(
+            cluster=cluster,
+            id=row["JobID"],
+            restarts=text.number("Restarts", row.get("Restarts", "0")),
+            user=row["User"],
+            name=row["JobName"],
+            flags=(state,),
+            reason="",
+            exit=text.exit_status(row["ExitCode"]),
+            times=(submit, start, end),
+            partition=row["Partition"],
+            account=row["Account"],
+            nodes=row["NodeList"],
+            resources=tres.resources(row["ReqTRES"], row["AllocTRES"]),
+            comment=row["Comment"],
+            failed_node=row["FailedNode"],
+            cancelled_by=canceller or None,
+            from_accounting=True,
+        )
+    except ValueError as error:
+        return SetAside(job_id=row["JobID"], problem=f"in sacct's text, {error}")
+    return Accounted(attempt=attempt, numbered="Restarts" in row, origin=row["SubmitLine"])

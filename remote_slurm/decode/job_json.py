@@ -1,0 +1,171 @@
+"""Jobs from JSON: the queue's (squeue, scontrol, /slurm/) and accounting's (sacct, /slurmdb/)."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import TypeVar
+
+from remote_slurm.decode import hostlist, states, tres
+from remote_slurm.decode.reply import Fields, read_reply
+from remote_slurm.model.errors import UnreadableReply
+from remote_slurm.model.records import Accounted, JobDetail, SetAside
+
+T = TypeVar("T")
+Reader = Callable[[Fields, str, str, str], T]
+
+
+def queue_jobs(data: bytes, release: str, cluster: str) -> list[JobDetail | SetAside]:
+    jobs = Fields(read_reply(data, release, "jobs"), "").records("jobs")
+    return [_one(job, _queue_id, _detail, release, cluster) for job in jobs]
+
+
+def accounted_jobs(data: bytes, release: str, cluster: str) -> list[Accounted | SetAside]:
+    jobs = Fields(read_reply(data, release, "accounting"), "").records("jobs")
+    return [_one(job, accounted_id, _accounted, release, cluster) for job in jobs]
+
+
+def _one(
+    job: Fields, identify: Callable[[Fields], str], read: Reader[T], release: str, cluster: str
+) -> T | SetAside:
+    try:
+        id = identify(job)
+    except ValueError as error:
+        raise UnreadableReply(f"cannot tell which job Slurm's JSON describes: {error}") from None
+    try:
+        return read(job, id, release, cluster)
+    except ValueError as error:
+        return SetAside(job_id=id, problem=f"in Slurm's JSON, {error}")
+
+
+def _id(
+    raw: int, array: int | None, task: int | None, tasks: str, het: int | None, offset: int | None
+) -> str:
+    if array and tasks:
+        return f"{array}_[{tasks}]"
+    if array and task is not None:
+        return f"{array}_{task}"
+    return f"{het}+{offset}" if het and offset is not None else str(raw)
+
+
+def _queue_id(job: Fields) -> str:
+    array = job.triple("array_job_id"), job.triple("array_task_id"), job.text("array_task_string")
+    het = job.triple("het_job_id"), job.triple("het_job_offset")
+    return _id(job.get("job_id", int), *array, *het)
+
+
+def accounted_id(job: Fields) -> str:
+    array = job.get("array.job_id", int), job.triple("array.task_id"), job.text("array.task")
+    het = job.get("het.job_id", int), job.triple("het.job_offset")
+    return _id(job.get("job_id", int), *array, *het)
+
+
+def _flags(job: Fields, path: str, release: str) -> tuple[str, ...]:
+    flags = (job.get(path, str),) if release == "23.02" else tuple(job.texts(path))
+    try:
+        states.leading(flags)
+    except ValueError as error:
+        raise job.fault(path, f"is at fault: {error}") from None
+    return flags
+
+
+def _exit(job: Fields) -> tuple[int, int]:
+    return job.triple("exit_code.return_code") or 0, job.triple("exit_code.signal.id") or 0
+
+
+def _queue_resources(job: Fields) -> tres.Resources:
+    """Most sites do not track GPUs by type, but the job's own record still names it."""
+    found = tres.resources(job.text("tres_req_str"), job.text("tres_alloc_str"))
+    held: Counter[str] = Counter()
+    for node in job.texts("gres_detail"):
+        for kind, count in re.findall(r"(?:^|,)gpu:(?:([^:,(]+):)?([0-9]{1,9})\b(?!:)", node):
+            held["gpu" if kind in ("", "(null)") else kind] += int(count)
+    asked = ",".join(job.text(f"tres_per_{unit}") for unit in ("job", "node", "socket", "task"))
+    kinds = set(re.findall(r"gres[:/]gpu:(?![0-9]+(?:,|$))([^:,=]+)", asked))
+    if not held and len(kinds) == 1 and found.gpus and found.gpus.keys() == {"gpu"}:
+        held[kinds.pop()] = found.gpus["gpu"]
+    return found._replace(gpus=dict(held)) if held else found
+
+
+def _detail(job: Fields, id: str, release: str, cluster: str) -> JobDetail:
+    def time(path: str) -> int | None:
+        return job.get(path, int) if release == "23.02" else job.triple(path)
+
+    if release == "23.02":
+        status = job.triple("exit_code") or 0
+        exit = status >> 8 & 0xFF, status & 0x7F
+    else:
+        exit = _exit(job)
+    flags = _flags(job, "job_state", release)
+    reason, description = job.text("state_reason"), job.text("state_description")
+    attempt = states.attempt(
+        cluster=cluster,
+        id=id,
+        restarts=job.get("restart_cnt", int),
+        # slurmrestd's host need not know the user's name.
+        user=job.text("user_name") or str(job.get("user_id", int)),
+        name=job.text("name"),
+        flags=flags,
+        reason=description or reason,
+        exit=exit,
+        times=(time("submit_time"), time("start_time"), time("end_time")),
+        partition=job.text("partition"),
+        account=job.text("account"),
+        nodes=job.text("nodes"),
+        resources=_queue_resources(job),
+        comment=job.text("comment"),
+        failed_node=job.text("failed_node"),
+    )
+    return JobDetail(
+        attempt=attempt,
+        raw_id=job.get("job_id", int),
+        user_id=job.get("user_id", int),
+        flags=frozenset(flags),
+        requeue=job.get("requeue", bool),
+        preempted=bool(time("preempt_time")),
+        dependency=job.text("dependency"),
+        excluded_nodes=hostlist.expand(job.text("excluded_nodes")),
+        required_nodes=hostlist.expand(job.text("required_nodes")),
+        node_count=job.triple("node_count"),
+        work_dir=job.get("current_working_directory", str),
+        stdout=job.get("stdout_expanded" if release >= "25.05" else "standard_output", str),
+    )
+
+
+def _tres_list(job: Fields, path: str) -> str:
+    return ",".join(
+        f"{item.text('type')}/{item.text('name')}".rstrip("/") + f"={item.get('count', int)}"
+        for item in job.records(path)
+    )
+
+
+def _accounted(job: Fields, id: str, release: str, cluster: str) -> Accounted:
+    if release != "23.02":
+        exit = _exit(job)
+    elif job.text("exit_code.status") == "SIGNALED":
+        exit = 0, job.get("exit_code.signal.signal_id", int)
+    else:
+        exit = max(job.get("exit_code.return_code", int), 0), 0
+    submit, start, end = (job.get(f"time.{name}", int) for name in ("submission", "start", "end"))
+    numbered = release >= "24.11"
+    attempt = states.attempt(
+        cluster=cluster,
+        id=id,
+        restarts=job.get("restart_cnt", int) if numbered else 0,
+        user=job.text("user"),
+        name=job.text("name"),
+        flags=_flags(job, "state.current", release),
+        reason="",
+        exit=exit,
+        times=(submit, start, end),
+        partition=job.text("partition"),
+        account=job.text("account"),
+        nodes=job.text("nodes"),
+        resources=tres.resources(
+            _tres_list(job, "tres.requested"), _tres_list(job, "tres.allocated")
+        ),
+        comment=job.text("comment.job"),
+        failed_node=job.text("failed_node"),
+        cancelled_by=job.text("kill_request_user") or None,
+        from_accounting=True,
+    )
+    return Accounted(attempt=attempt, numbered=numbered, origin=job.text("submit_line"))

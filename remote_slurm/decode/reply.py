@@ -1,0 +1,118 @@
+"""Slurm's JSON: the envelope, the closed key set, and typed access to one record's fields."""
+
+import json
+from collections import Counter
+from typing import Any, TypeVar
+
+from remote_slurm.decode import releases
+from remote_slurm.decode.releases import Keys, Kind
+from remote_slurm.model.errors import UnreadableReply
+
+T = TypeVar("T")
+
+
+def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) != len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r} appears twice in one object")
+    return members
+
+
+def parse(data: bytes) -> dict[str, Any]:
+    """One JSON object. Slurm passes users' bytes through, so they need not be UTF-8."""
+    try:
+        document = json.loads(data.decode(errors="surrogateescape"), object_pairs_hook=_members)
+    except (ValueError, RecursionError) as error:
+        raise UnreadableReply(f"Slurm's reply is not one JSON document: {error}") from None
+    if not isinstance(document, dict):
+        raise UnreadableReply("Slurm's reply is not a JSON object")
+    return document
+
+
+def _unknown_key(value: dict[str, Any] | list[Any], keys: Keys) -> str | None:
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            if type(item) in (dict, list) and (path := _unknown_key(item, keys)):
+                return f"[{index}]{path}"
+        return None
+    for key, item in value.items():
+        below = keys.get(key)
+        if below is None and (not key.isdigit() or (below := keys.get("*")) is None):
+            return f".{key}"
+        if type(item) in (dict, list) and (path := _unknown_key(item, below)):
+            return f".{key}{path}"
+    return None
+
+
+def read_reply(data: bytes, release: str, kind: Kind) -> dict[str, Any]:
+    """The document, if the release's pinned parser wrote it and reported no error."""
+    document = parse(data)
+    try:
+        reply = Fields(document, "")
+        plugin, slurm = ("plugins", "Slurm") if release == "23.02" else ("plugin", "slurm")
+        for path, found, wanted in [
+            (path := f"meta.{slurm}.release", reply.get(path, str)[:5], release),
+            (
+                path := f"meta.{plugin}.data_parser",
+                reply.get(path, str).removeprefix("data_parser/"),
+                releases.parser(release),
+            ),
+        ]:
+            if found != wanted:
+                raise ValueError(f"{path} is {found!r}, not {wanted}")
+        if errors := reply.get("errors", list):
+            raise ValueError(f"errors holds {json.dumps(errors):.500}")
+        if unknown := _unknown_key(document, releases.keys(release, kind)):
+            raise ValueError(f"the key {unknown[1:]!r:.200} is not one that it is known to write")
+        reply.records("nodes" if kind == "nodes" else "jobs")
+    except (ValueError, RecursionError) as error:
+        raise UnreadableReply(f"cannot read the JSON of Slurm {release}: {error}") from None
+    return document
+
+
+class Fields:
+    """One JSON object. A field that is missing or mistyped is a ValueError that names it."""
+
+    def __init__(self, members: dict[str, Any], place: str) -> None:
+        self._members = members
+        self._place = place
+
+    def _find(self, path: str) -> Any:
+        value: Any = self._members
+        try:
+            for key in path.split("."):
+                value = value[key]
+        except (KeyError, TypeError):
+            raise self.fault(path, "is missing") from None
+        return value
+
+    def fault(self, path: str, problem: str) -> ValueError:
+        return ValueError(f"{self._place}{path} {problem}")
+
+    def get(self, path: str, kind: type[T]) -> T:
+        value: T = self._find(path)
+        if type(value) is not kind:
+            raise self.fault(path, f"is {json.dumps(value):.40}, not of type {kind.__name__}")
+        return value
+
+    def text(self, path: str) -> str:
+        """With U+FFFD for bytes that are not UTF-8. `get` keeps them, as a path needs."""
+        return self.get(path, str).encode(errors="surrogateescape").decode(errors="replace")
+
+    def texts(self, path: str) -> list[str]:
+        if not all(type(item) is str for item in self.get(path, list)):
+            raise self.fault(path, "is not a list of text")
+        return self.get(path, list)
+
+    def records(self, path: str) -> list["Fields"]:
+        items = self.get(path, list)
+        if not all(type(item) is dict for item in items):
+            raise self.fault(path, "is not a list of objects")
+        return [Fields(item, f"{self._place}{path}[{i}].") for i, item in enumerate(items)]
+
+    def triple(self, path: str) -> int | None:
+        """Slurm's {set, infinite, number}. None unless it is set and finite."""
+        is_set, infinite = self.get(f"{path}.set", bool), self.get(f"{path}.infinite", bool)
+        number = self.get(f"{path}.number", int)
+        return number if is_set and not infinite else None

@@ -1,0 +1,80 @@
+"""Tables from squeue and sacct. Users choose the bytes of some fields, but not our delimiters."""
+
+import re
+import secrets
+from collections.abc import Sequence
+
+from attrs import Factory, frozen
+
+from remote_slurm.model.errors import UnreadableReply
+
+
+def _token() -> str:
+    # squeue would read a leading digit or dot as a width. With no second ~, no field's tail can
+    # join with a delimiter's head to form a delimiter.
+    return "~" + secrets.token_urlsafe(6)
+
+
+@frozen
+class Table:
+    """One call's columns and delimiters. The first column must be one that users cannot write."""
+
+    fields: Sequence[str]
+    delimiter: str = Factory(_token)
+    row_end: str = Factory(_token)
+
+    def squeue_options(self) -> list[str]:
+        columns = f":{self.delimiter},".join(self.fields)
+        return ["--noheader", f"--Format={columns}:{self.row_end}"]
+
+    def squeue_rows(self, data: bytes) -> list[bytes]:
+        """Rows with NUL between their fields, so that equal rows of two calls are equal bytes."""
+        if b"\0" in data:
+            raise UnreadableReply("squeue printed a NUL byte")
+        *rows, rest = data.replace(self.delimiter.encode(), b"\0").split(
+            f"{self.row_end}\n".encode()
+        )
+        if rest:
+            raise UnreadableReply(f"squeue printed {rest[:200]!r}, which is not a whole row")
+        return rows
+
+    def sacct_options(self) -> list[str]:
+        columns = f"--format={','.join(self.fields)}"
+        return ["--noheader", "--parsable2", f"--delimiter={self.delimiter}", columns]
+
+    def sacct_rows(self, data: bytes) -> list[list[bytes]]:
+        """Only a newline ends a row, and fields hold those too. So rows are found by counting."""
+        first, *pieces = data.split(self.delimiter.encode())
+        width, rows = len(self.fields) - 1, []
+        for start in range(0, len(pieces), width):
+            *middle, joint = pieces[start : start + width]
+            last, newline, following = joint.rpartition(b"\n")
+            if len(middle) != width - 1 or not newline or b"\n" in first:
+                raise UnreadableReply(
+                    f"sacct's row for {first[:80]!r} does not have {len(self.fields)} fields"
+                )
+            rows.append([first, *middle, last])
+            first = following
+        if first:
+            raise UnreadableReply(f"sacct printed {first[:200]!r}, which is not a whole row")
+        return rows
+
+
+def number(field: str, text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) <= 20):
+        raise ValueError(f"{field} is {text!r:.40}, not a number")
+    return int(text)
+
+
+def seconds(field: str, text: str) -> int | None:
+    """A time as SLURM_TIME_FORMAT=%s prints it."""
+    return None if text in ("N/A", "NONE", "None", "Unknown", "") else number(field, text)
+
+
+def exit_status(text: str) -> tuple[int, int]:
+    """The code and the signal. Slurm prints nothing where it has neither."""
+    if text in ("0:0", ""):
+        return 0, 0
+    if not (found := re.fullmatch("([0-9]{1,3}):([0-9]{1,3})", text)):
+        raise ValueError(f"the exit code is {text!r:.40}, not CODE:SIGNAL")
+    return int(found[1]), int(found[2])

@@ -1,0 +1,41 @@
+"""Trackable resources, such as `cpu=4,mem=8G,gres/gpu=2,gres/gpu:a100=2`."""
+
+import functools
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+_MEGABYTES = {"K": 2**-10, "": 1, "M": 1, "G": 2**10, "T": 2**20, "P": 2**30}
+
+
+class Resources(NamedTuple):
+    cpus: int | None = None
+    memory_mb: int | None = None
+    gpus: Mapping[str, int] | None = None
+
+
+def _amount(name: str, text: str) -> int:
+    found = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]+)?)([KMGTP]?)", text)
+    if not found:
+        raise ValueError(f"the resource {name}={text!r:.40} is not an amount")
+    scale = _MEGABYTES[found[2]] * (2**20 if found[2] and name != "mem" else 1)
+    return round(float(found[1]) * scale)
+
+
+@functools.lru_cache(1024)
+def resources(*lists: str) -> Resources:
+    """Later lists win, so give what was requested before what was allocated."""
+    items = [item for text in lists if text != "N/A" for item in text.split(",") if item]
+    if not items:
+        return Resources()
+    if not all("=" in item for item in items):
+        raise ValueError(f"{','.join(items)!r:.80} is not a list of resources")
+    amounts = {
+        name: _amount(name, amount)
+        for name, _, amount in (item.partition("=") for item in items)
+        if name in ("cpu", "mem", "gres/gpu") or name.startswith("gres/gpu:")
+    }
+    gpus = {name[9:]: n for name, n in amounts.items() if name.startswith("gres/gpu:") and n}
+    if (untyped := amounts.get("gres/gpu", 0) - sum(gpus.values())) > 0:
+        gpus["gpu"] = untyped
+    return Resources(amounts.get("cpu"), amounts.get("mem"), gpus)
