@@ -1,0 +1,57 @@
+"""Searches logs. RE2 takes time in proportion to the text, whatever pattern a user writes."""
+
+import functools
+from typing import Any
+
+TRAINING_LOOP = r"(?i)\b(?:iteration|iter|step|global_step|epoch)[ :=#\[]{0,12}\d"
+
+_SIGNATURES = {
+    "nccl": r"NCCL (?:error|timeout|communicator was aborted)|Watchdog caught collective operation"
+    r"|nccl(?:System|Internal|Remote|UnhandledCuda)Error",
+    "cuda": r"CUDA (?:error|out of memory|failure)|cudaError[A-Z]|CUDA_ERROR_[A-Z]"
+    r"|CUBLAS_STATUS_\w*(?:FAILED|ERROR)|uncorrectable (?:ECC|NVLink) error",
+    "segfault": r"Segmentation fault|\bSIGSEGV\b",
+}
+# Matching slows with the size of the compiled program, which counted repeats can blow up.
+_LARGEST_PROGRAM = 400
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(pattern: str) -> Any:
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    options.max_mem = 1 << 20
+    try:
+        return re2.compile(f"(?m){pattern}".encode(), options)
+    except re2.error as error:
+        problem = error.args[0].decode(errors="replace").replace("(?m)", "")
+        raise ValueError(f"is not an RE2 pattern: {problem}") from None
+
+
+def checked(pattern: str) -> str:
+    """Raises ValueError unless a user's pattern can be searched for quickly."""
+    if _compiled(pattern).programsize > _LARGEST_PROGRAM:
+        raise ValueError("is too complex; use smaller repeat counts")
+    return pattern
+
+
+def occurs(pattern: str, log: bytes) -> bool:
+    return _compiled(pattern).search(log) is not None
+
+
+def last_match(pattern: str, log: bytes) -> tuple[str, bool] | None:
+    """From the last line that matches: the first group if there is one, and whether there is."""
+    compiled = _compiled(pattern)
+    # One search for each line: to find every match can take time in the square of the length.
+    if compiled.search(log):
+        for line in reversed(log.splitlines()):
+            if found := compiled.search(line):
+                captured = compiled.groups > 0
+                return (found[int(captured)] or b"")[:200].decode(errors="replace"), captured
+    return None
+
+
+def crash_signature(log: bytes) -> str | None:
+    return next((name for name, pattern in _SIGNATURES.items() if occurs(pattern, log)), None)

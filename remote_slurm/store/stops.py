@@ -1,0 +1,49 @@
+"""What people have told recovery not to do: stops for single jobs, and the pause."""
+
+import time
+
+from remote_slurm.model.attempt import AttemptKey
+from remote_slurm.model.job_id import JobId
+from remote_slurm.store import attempts, events
+from remote_slurm.store.database import Store
+
+# Slurm reuses ids, so a stop does not cover a job that was submitted well after it.
+_CLOCK_ERROR = 60
+
+
+def record(store: Store, job_id: JobId) -> None:
+    """End all recovery of a job, of its tasks or of its components."""
+    with store.transaction():
+        row = [job_id, job_id.base, time.time()]
+        store.execute("INSERT OR REPLACE INTO stops VALUES (?, ?, ?)", row)
+        latest = "job_id = ? ORDER BY incarnation DESC, attempt DESC LIMIT 1"
+        about = next(iter(attempts.select(store, latest, [job_id])), None)
+        events.append(store, "recovery.stop_recorded", {"job_id": job_id}, about)
+
+
+def covers(store: Store, key: AttemptKey, clock_ahead: float = 0) -> bool:
+    """Whether this attempt's job was stopped. The cluster's clock is `clock_ahead` of ours."""
+    job_id, incarnation, _ = key
+    rows = store.execute("SELECT job_id, recorded_at FROM stops WHERE base = ?", [job_id.base])
+    whole = job_id.component is not None
+    times = [at for stopped, at in rows if whole or job_id.overlaps(JobId(stopped))]
+    if not times:
+        return False
+    first = "job_id = ? AND incarnation = ? ORDER BY attempt LIMIT 1"
+    submitted = [a.submitted_at for a in attempts.select(store, first, [job_id, incarnation])]
+    limit = max(times) + clock_ahead + _CLOCK_ERROR
+    return all(at is None or at.timestamp() <= limit for at in submitted)
+
+
+def is_paused(store: Store) -> bool:
+    return store.get("recovery.paused") is not None
+
+
+def set_paused(store: Store, paused: bool) -> bool:
+    """Returns whether this was a change."""
+    with store.transaction():
+        if paused == is_paused(store):
+            return False
+        store.set("recovery.paused", "yes" if paused else None)
+        events.append(store, "recovery.paused" if paused else "recovery.resumed", {})
+        return True
