@@ -1,11 +1,14 @@
 """What every transport offers to the layers above."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from attrs import frozen
+from attrs import field, frozen
 
 from remote_slurm.model.errors import OutcomeUnknown
+
+if TYPE_CHECKING:
+    import trio
 
 
 @frozen
@@ -25,10 +28,15 @@ class Done:
     status: int
     stdout: bytes
     stderr: bytes
+    search_path: str = field(default="", eq=False, repr=False)
+    """The PATH of the shell that ran it."""
 
 
 class Transport(Protocol):
-    """Runs a batch of commands in order, in one round trip. Tasks may call it concurrently."""
+    """Runs a batch of commands in order, in one round trip. Tasks may call it concurrently.
+
+    A `timeout` counts from the script's first byte; logging in has limits of its own.
+    """
 
     async def read(self, commands: Sequence[Command], timeout: float | None = None) -> list[Done]:
         """Run commands that change nothing: they may be repeated, or ended early.
@@ -43,6 +51,12 @@ class Transport(Protocol):
 
     async def clock(self) -> float:
         """The remote host's time in seconds since 1970, never ahead of the truth."""
+
+    async def forward(self, host: str, port: int) -> "trio.abc.Stream":
+        """Connect to a port as the login node would. Raises NeverRan."""
+
+    async def forward_unix(self, path: str) -> "trio.abc.Stream":
+        """Connect to a socket on the login node. Raises NeverRan."""
 
 
 Read = Callable[[Sequence[Command], float | None], Awaitable[list[Done]]]

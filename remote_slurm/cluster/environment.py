@@ -1,0 +1,81 @@
+"""The environment in which Slurm's commands run on the login node."""
+
+import os
+from shlex import quote
+
+from remote_slurm.config.ssh import SlurmSettings
+from remote_slurm.model.errors import NeverRan
+from remote_slurm.transport.base import Command, Done
+
+# What each program reads from the environment, after its own name, in any supported release.
+_INPUTS = {
+    "sacct": "FEDERATION FORMAT LOCAL",
+    "sacctmgr": "",
+    "scancel": "ACCOUNT BATCH CRON CTLD FULL HURRY INTERACTIVE NAME PARTITION QOS STATE USER "
+    "VERBOSE WCKEY",
+    "scontrol": "ALL FEDERATION FUTURE LOCAL SIB SIBLING",
+    "sinfo": "ALL FEDERATION FORMAT FUTURE LOCAL PARTITION SORT",
+    "squeue": "ACCOUNT ALL ARRAY FEDERATION FORMAT FORMAT2 LICENSES LOCAL NAMES "
+    "PARTITION PRIORITY QOS SIB SIBLING SORT STATES USERS",
+}
+_SHARED: dict[str, str | None] = {
+    **dict.fromkeys(["SLURM_CLUSTERS", "SLURM_DEBUG_FLAGS", "SLURM_JSON", "SLURM_YAML"]),
+    **dict.fromkeys(["SLURMRESTD_JSON", "SLURMRESTD_YAML", "POSIXLY_CORRECT"]),
+    "SLURM_TIME_FORMAT": "%s",
+    "SLURM_BITSTR_LEN": "0",
+    "TZ": "UTC",
+    "LC_ALL": "C",
+}
+_FOR_PROGRAM = {
+    program: _SHARED | {f"{program.upper()}_{name}": None for name in names.split()}
+    for program, names in _INPUTS.items()
+}
+_FOR_ANY = {name: value for each in _FOR_PROGRAM.values() for name, value in each.items()}
+
+
+def setup_script(settings: SlurmSettings) -> str:
+    """Shell code that each new shell runs before its first command."""
+    lines = [
+        f"export {name}={quote(os.environ[name])}"
+        for name in settings.pass_environment
+        if name in os.environ
+    ]
+    lines += [
+        f'eval {quote(line)} || {{ echo "/slurm/setup/{index} failed with status $?" >&2; exit; }}'
+        for index, line in enumerate(settings.setup)
+    ]
+    if settings.bin_dir:
+        lines.append(f'export PATH={quote(settings.bin_dir)}:"$PATH"')
+    if settings.conf:
+        lines.append(f"export SLURM_CONF={quote(settings.conf)}")
+    return "\n".join(lines)
+
+
+def query(*argv: str) -> Command:
+    """A Slurm command whose meaning and output no variable of the user's can alter."""
+    return Command(argv, environment=_FOR_PROGRAM.get(argv[0], _FOR_ANY))
+
+
+def query_script(script: str, *args: str) -> Command:
+    """Shell code in the environment of `query`, with `args` as $1 and onwards."""
+    return query("/bin/sh", "-c", script, "sh", *args)
+
+
+def submission(*argv: str, stdin: bytes = b"") -> Command:
+    """A command in the user's own environment, which a job inherits."""
+    return Command(argv, stdin)
+
+
+def missing_program(command: Command, done: Done) -> NeverRan | None:
+    """The error for a program that the shell could not start, if that is what happened."""
+    if done.status not in (126, 127) or done.stdout:
+        return None
+    said = done.stderr[-500:].decode(errors="replace").strip()
+    program = "a program" if command.argv[0] == "/bin/sh" else command.argv[0]
+    return NeverRan(
+        f"{program} cannot be started on the login node, so it was not run.\n"
+        f"  shell  {said}\n"
+        f"  PATH   {done.search_path}\n"
+        "Set slurm.bin_dir to the directory of Slurm's commands, "
+        "or slurm.setup to the commands that load them."
+    )

@@ -1,0 +1,46 @@
+"""What both SSH transports need to know about our own key and certificate."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+from remote_slurm.config.document import read_text
+from remote_slurm.model.errors import ConfigError
+from remote_slurm.transport.link import Rejected
+from remote_slurm.transport.route import Stop
+
+_LAST_SECOND = 253402300799
+
+
+def certificate_expiry(path: Path) -> datetime | None:
+    """None if it never expires."""
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives import serialization
+
+    try:
+        found = serialization.load_ssh_public_identity(read_text(path).strip().encode())
+    except (ValueError, UnsupportedAlgorithm) as error:
+        raise ConfigError(f"{path} is not an OpenSSH certificate that we can read") from error
+    if not isinstance(found, serialization.SSHCertificate):
+        raise ConfigError(f"{path} is a key, not a certificate")
+    if found.valid_before > _LAST_SECOND:
+        return None
+    return datetime.fromtimestamp(found.valid_before, UTC)
+
+
+def refused(stop: Stop, said: str) -> Rejected:
+    hop = stop.hop
+    lines = [f"{stop.name} refused the login of {stop.user}. Nothing was run.", f"  said  {said}"]
+    advice = (
+        "Check the user name, and that the site has this key. If the site asks for a second "
+        'factor, set "transport": "openssh" and ssh.interactive, then run `remote-slurm login`.'
+    )
+    if source := hop.identity_file or hop.agent_socket:
+        lines.append(f"  key   {source}")
+    if hop.certificate_file:
+        try:
+            expiry = certificate_expiry(hop.certificate_file)
+        except ConfigError as error:
+            expiry, advice = None, f"{error}."
+        if expiry and expiry < datetime.now(UTC):
+            advice = f"{hop.certificate_file} expired at {expiry:%F %T} UTC. Renew it."
+    return Rejected("\n".join([*lines, advice]))

@@ -1,0 +1,149 @@
+"""Decides when and where to log in, so that a site never has cause to ban our address."""
+
+import fcntl
+import hashlib
+import json
+import os
+import random
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, asynccontextmanager, suppress
+from pathlib import Path
+
+import trio
+from attrs import asdict, define
+
+from remote_slurm.config.ssh import SshSettings
+from remote_slurm.model.errors import NeverRan
+from remote_slurm.transport.link import Dropped, Link, Rejected, Unreachable
+from remote_slurm.transport.route import Route, routes
+
+AFTER_REJECTION = (10, 120, 480, 900)
+"""Seconds of silence after each rejection in a row: at most three fall in any ten minutes."""
+_ATTEMPTS_WHEN_DROPPED = 4
+_LONGEST_PAUSE = 15
+
+Dial = Callable[[Route], Awaitable[Link]]
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:16]
+
+
+@define
+class _Ledger:
+    """Shared, through a file, by the processes that use one state directory."""
+
+    spent_until: float = 0
+    """When the budget will be whole again."""
+    inputs: str = ""
+    rejections: int = 0
+    rejected_at: float = 0
+    message: str = ""
+
+
+class Logins:
+    """`insist` is for a person who has asked for a login now: it ignores earlier rejections."""
+
+    def __init__(
+        self, ssh: SshSettings, state: Path, counters: Counter[str], *, insist: bool = False
+    ) -> None:
+        self._ssh = ssh
+        self._path = state / f"logins-{digest(ssh.host, ssh.port, ssh.user)}.json"
+        self._counters = counters
+        self._insist = insist
+        self._ledger = _Ledger()
+        self._preferred = 0
+        self._outages = 0
+        self._next_attempt = 0.0
+
+    async def connect(self, dial: Dial) -> Link:
+        for _ in range(_ATTEMPTS_WHEN_DROPPED):
+            await trio.sleep(max(0, self._next_attempt - trio.current_time()))
+            failures: list[Unreachable] = []
+            choices = routes(self._ssh)
+            for step in range(len(choices)):
+                index = (self._preferred + step) % len(choices)
+                try:
+                    link = await self._attempt(dial, choices[index], _inputs(choices))
+                except Unreachable as error:
+                    failures.append(error)
+                else:
+                    self._preferred, self._outages = index, 0
+                    return link
+            pause = min(0.5 * 2 ** min(self._outages, 10), _LONGEST_PAUSE)
+            self._next_attempt = trio.current_time() + pause * random.uniform(0.5, 1)
+            self._outages += 1
+            if self._outages >= _ATTEMPTS_WHEN_DROPPED or Dropped not in map(type, failures):
+                break
+        raise NeverRan("\n".join(dict.fromkeys(map(str, failures))))
+
+    async def _attempt(self, dial: Dial, route: Route, inputs: str) -> Link:
+        async with self._turn() as ledger:
+            if ledger.inputs != inputs:
+                ledger.inputs, ledger.rejections = inputs, 0
+            if ledger.rejections and not self._insist:
+                silence = AFTER_REJECTION[min(ledger.rejections, len(AFTER_REJECTION)) - 1]
+                if 0 <= (age := time.time() - ledger.rejected_at) < silence:
+                    raise Rejected(
+                        f"{ledger.message}\nThat was {age:.0f} s ago. To avoid a ban, no login is "
+                        f"tried for {silence - age:.0f} s more, unless the settings or keys change "
+                        "or you run `remote-slurm doctor`."
+                    )
+            await self._spend(ledger)
+            self._counters["logins"] += 1
+            try:
+                link = await dial(route)
+            except Rejected as error:
+                ledger.rejections += 1
+                ledger.rejected_at, ledger.message = time.time(), str(error)
+                raise
+            ledger.rejections = 0
+            return link
+
+    async def _spend(self, ledger: _Ledger) -> None:
+        """A minute's logins may come at once. After that they are evenly spaced."""
+        now, cost = time.time(), 60 / self._ssh.max_logins_per_minute
+        spent_until = min(max(ledger.spent_until, now), now + 60) + cost
+        await trio.sleep(max(0, spent_until - 60 - now))
+        ledger.spent_until = spent_until
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[_Ledger]:
+        """One process logs in at a time, so that a crowd learns from its first rejection."""
+        with ExitStack() as stack:
+            file = None
+            # Without a state directory that we can write, this process keeps its own count.
+            with suppress(OSError):
+                self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                file = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+                stack.callback(os.close, file)
+                with trio.move_on_after(self._ssh.connect_timeout + 60):
+                    await _lock(file)
+                with suppress(ValueError, TypeError):
+                    self._ledger = _Ledger(**json.loads(os.pread(file, 1 << 20, 0)))
+            try:
+                yield self._ledger
+            finally:
+                if file is not None:
+                    with suppress(OSError):
+                        data = json.dumps(asdict(self._ledger)).encode()
+                        os.ftruncate(file, os.pwrite(file, data, 0))
+
+
+async def _lock(file: int) -> None:
+    while True:
+        with suppress(BlockingIOError):
+            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        await trio.sleep(0.02)
+
+
+def _inputs(choices: list[Route]) -> str:
+    """Changes when the user has mended something on our side."""
+    versions = []
+    for stop in choices[0]:
+        for path in stop.hop.identity_file, stop.hop.certificate_file:
+            with suppress(OSError):
+                versions.append(path and path.stat().st_mtime_ns)
+    return digest(choices, versions)
