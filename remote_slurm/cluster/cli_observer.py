@@ -80,7 +80,7 @@ class CliObserver:
         if not done.stdout.startswith(b"{") and _NO_JSON.search(done.stderr):
             raise UnsupportedRelease(
                 f"this Slurm {release} cannot write JSON. Ask the site for its serializer/json and "
-                f"data_parser/{parser} plugins. It said: {done.stderr.decode(errors='replace'):.500}"
+                f"data_parser/{parser} plugins. {done.stderr.decode(errors='replace'):.500}"
             )
         if data := output_of(probe, done):
             reply.read_reply(data, release, "jobs")

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
 from datetime import timedelta
 from typing import TypeVar
 
@@ -36,6 +35,16 @@ def could_be_requeue(before: Attempt, after: Attempt, site: Site) -> bool:
     return after.submitted_at - before.ended_at <= timedelta(seconds=site.min_job_age, hours=1)
 
 
+def same_job(before: Attempt, after: Attempt, site: Site | None = None) -> bool:
+    """Whether a later sight of an id is the same job. Give `site` if nobody watched in between."""
+    if before.user != after.user or after.attempt < before.attempt:
+        return False
+    if after.attempt == before.attempt:
+        times = {before.submitted_at, after.submitted_at}
+        return len(times) == 1 or None in times
+    return not site or after.attempt > before.attempt + 1 or could_be_requeue(before, after, site)
+
+
 def _continues(before: Accounted, after: Accounted, site: Site) -> bool:
     if before.attempt.user != after.attempt.user:
         return False
@@ -67,7 +76,7 @@ def chains(rows: Iterable[Accounted], site: Site) -> dict[JobId, list[Chain]]:
 
 def numbered(chain: Chain, known: Sequence[Attempt] = ()) -> list[Attempt] | None:
     """The chain's attempts with their numbers, or None if it is not the job that is `known`."""
-    numbers = {(seen.user, seen.submitted_at): seen.attempt for seen in known if seen.submitted_at}
+    numbers = {(seen.user, seen.submitted_at): seen.attempt for seen in reversed(known)}
     anchors = {
         index: numbers[key]
         for index, row in enumerate(chain)
@@ -89,7 +98,9 @@ def numbered(chain: Chain, known: Sequence[Attempt] = ()) -> list[Attempt] | Non
 def with_accounting(seen: Attempt, accounted: Attempt) -> Attempt:
     """What the queue showed wins, since a requeue can rewrite accounting's row."""
     if seen.state.is_final and seen.cause is not Cause.REQUEUED:
-        return seen.filled_from(accounted) if accounted.state is seen.state else seen
+        if accounted.state is not seen.state:
+            return seen
+        return evolve(seen.filled_from(accounted), ended_at=seen.ended_at or accounted.ended_at)
     ended = accounted.filled_from(seen)
     if seen.cause is Cause.HANG and ended.state is State.FAILED:
         ended = evolve(ended, cause=Cause.HANG)
@@ -97,22 +108,33 @@ def with_accounting(seen: Attempt, accounted: Attempt) -> Attempt:
     return evolve(ended, comment=seen.comment or ended.comment)
 
 
+async def present(
+    observer: Observer, ids: Collection[JobId] = (), user: str | None = None
+) -> dict[JobId, Attempt]:
+    """A census that fails whole, and says of each job being cleaned up how it ended."""
+    census = await observer.census(ids=ids, user=user)
+    whole(census.set_aside)
+    current = dict(census.jobs)
+    if ending := [id for id, job in current.items() if job.is_ending]:
+        current |= {job.job_id: job.attempt for job in whole(await observer.details(ending))}
+    return current
+
+
 async def attempts_of(observer: Observer, ids: Collection[JobId]) -> dict[JobId, list[Attempt]]:
     """The attempts of the jobs that have these ids now, or had them last. Oldest first.
 
     A job that has left the queue while accounting still calls it alive is `unknown`.
     """
-    census = await observer.census(ids=ids)
-    whole(census.set_aside)
-    current = dict(census.jobs)
-    if ending := [id for id, job in current.items() if job.is_ending]:
-        current |= {job.job_id: job.attempt for job in whole(await observer.details(ending))}
+    current = await present(observer, ids)
     found = {id: [job] for id, job in current.items()}
     in_queue = matcher(current)
-    rows: list[Accounted] = []
-    # The queue alone is an answer, but only about the jobs that it holds.
-    with suppress(Unavailable) if all(map(in_queue, ids)) else suppress():
+    try:
         rows = whole(await observer.accounted(ids))
+    except Unavailable:
+        # The queue alone is an answer, but only about the jobs that it holds.
+        if not all(map(in_queue, ids)):
+            raise
+        rows = []
     jobs = chains(rows, await observer.site())
     newest: dict[int, Accounted] = {}
     for row in sorted((each[-1][0] for each in jobs.values()), key=_submitted):
@@ -120,14 +142,14 @@ async def attempts_of(observer: Observer, ids: Collection[JobId]) -> dict[JobId,
     owners = {id.base: job for id, job in current.items()}
     for id, each in jobs.items():
         if job := current.get(id):
-            past = next(filter(None, (numbered(chain, [job]) for chain in each)), [])
-            same = [row for row in past if row.attempt == job.attempt and job.state.is_final]
-            found[id] = [_settled(row) for row in past if row.attempt < job.attempt]
+            rows_of_job = next(filter(None, (numbered(chain, [job]) for chain in each)), [])
+            same = [row for row in rows_of_job if row.attempt == job.attempt and job.state.is_final]
+            found[id] = [past(row) for row in rows_of_job if row.attempt < job.attempt]
             found[id].append(with_accounting(job, same[0]) if same else job)
         elif not in_queue(id) and _same_submission(
             each[-1][0], newest[id.base], owners.get(id.base)
         ):
-            found[id] = [_settled(row) for row in numbered(each[-1]) or ()]
+            found[id] = [past(row) for row in numbered(each[-1]) or ()]
     return found
 
 
@@ -145,5 +167,8 @@ def _same_submission(row: Accounted, newest: Accounted, live: Attempt | None) ->
     )
 
 
-def _settled(attempt: Attempt) -> Attempt:
-    return attempt if attempt.state.is_final else evolve(attempt, state=State.UNKNOWN)
+def past(attempt: Attempt) -> Attempt:
+    """An attempt that the queue no longer shows. Unless we saw it end, its fate is not known."""
+    if attempt.state.is_final:
+        return attempt
+    return evolve(attempt, state=State.UNKNOWN, slurm_state=None, reason=None, blocked=None)

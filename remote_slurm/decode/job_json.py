@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TypeVar
 
-from remote_slurm.decode import hostlist, states, tres
+from remote_slurm.decode import states, tres
 from remote_slurm.decode.reply import Fields, read_reply
+from remote_slurm.model import hostlist
 from remote_slurm.model.errors import UnreadableReply
 from remote_slurm.model.records import Accounted, JobDetail, SetAside
 
@@ -120,6 +121,7 @@ def _detail(job: Fields, id: str, release: str, cluster: str) -> JobDetail:
         raw_id=job.get("job_id", int),
         user_id=job.get("user_id", int),
         flags=frozenset(flags),
+        batch=job.get("batch_flag", bool),
         requeue=job.get("requeue", bool),
         preempted=bool(time("preempt_time")),
         dependency=job.text("dependency"),

@@ -51,16 +51,11 @@ def read_reply(data: bytes, release: str, kind: Kind) -> dict[str, Any]:
     try:
         reply = Fields(document, "")
         plugin, slurm = ("plugins", "Slurm") if release == "23.02" else ("plugin", "slurm")
-        for path, found, wanted in [
-            (path := f"meta.{slurm}.release", reply.get(path, str)[:5], release),
-            (
-                path := f"meta.{plugin}.data_parser",
-                reply.get(path, str).removeprefix("data_parser/"),
-                releases.parser(release),
-            ),
-        ]:
-            if found != wanted:
-                raise ValueError(f"{path} is {found!r}, not {wanted}")
+        if (found := reply.get(path := f"meta.{slurm}.release", str))[:5] != release:
+            raise ValueError(f"{path} is {found!r}")
+        found = reply.get(path := f"meta.{plugin}.data_parser", str)
+        if found.removeprefix("data_parser/") != releases.parser(release):
+            raise ValueError(f"{path} is {found!r}, not {releases.parser(release)}")
         if errors := reply.get("errors", list):
             raise ValueError(f"errors holds {json.dumps(errors):.500}")
         if unknown := _unknown_key(document, releases.keys(release, kind)):

@@ -4,8 +4,8 @@ import functools
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from remote_slurm.decode import hostlist
 from remote_slurm.decode.tres import Resources
+from remote_slurm.model import hostlist
 from remote_slurm.model.attempt import ENDING, Attempt, Block, Cause, State
 from remote_slurm.model.errors import UsageError
 from remote_slurm.model.job_id import JobId
@@ -147,7 +147,7 @@ def attempt(
         raise ValueError(f"{restarts} is not a restart count")
     # A requeue raises the count at once, but the submit time and the nodes stay those of the
     # attempt before until that one has been cleaned up.
-    if restarts and "COMPLETING" in flags and (waiting or word in ENDING):
+    if restarts and (word in ENDING or (waiting and "COMPLETING" in flags)):
         submit, hosts, state = None, (), state if waiting else State.UNKNOWN
     ran = bool(hosts) and not waiting
     return Attempt(

@@ -72,7 +72,7 @@ class Attempt:
     name: str
     state: State
     cause: Cause | None = None
-    slurm_state: str
+    slurm_state: str | None
     reason: str | None = None
     blocked: Block | None = None
     exit_code: int | None = None

@@ -38,6 +38,7 @@ class JobDetail:
     user_id: int
     flags: frozenset[str]
     """The base state and its flags, such as PENDING and COMPLETING."""
+    batch: bool
     requeue: bool
     preempted: bool
     dependency: str

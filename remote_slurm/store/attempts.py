@@ -40,6 +40,11 @@ def history(store: Store, job_id: JobId) -> list[Attempt]:
     return select(store, "job_id = ? ORDER BY incarnation, attempt", [job_id])
 
 
+def latest(store: Store, job_id: JobId) -> Attempt | None:
+    last = "job_id = ? ORDER BY incarnation DESC, attempt DESC LIMIT 1"
+    return next(iter(select(store, last, [job_id])), None)
+
+
 def in_queue(store: Store) -> list[JobId]:
     return [JobId(id) for (id,) in store.execute("SELECT job_id FROM attempts WHERE in_queue")]
 
@@ -101,6 +106,27 @@ def place_in_queue(store: Store, job_id: JobId, key: AttemptKey | None) -> None:
 def owe(store: Store, key: AttemptKey, source: Source, due: float | None) -> None:
     """Set when to ask a source about an attempt. None settles the debt."""
     store.execute(f"UPDATE attempts SET {source}_due = ? WHERE {_KEY}", [due, *key])
+
+
+def postpone(store: Store, key: AttemptKey, source: Source, now: float) -> None:
+    """Ask again later: the older the last news, the later, and after a month never."""
+    store.execute(
+        f"UPDATE attempts SET {source}_due = iif(?1 - updated_at < 30 * 86400, "
+        "?1 + min((?1 - updated_at) / 4, 3600), NULL) "
+        "WHERE job_id = ?2 AND incarnation = ?3 AND attempt = ?4",
+        [now, *key],
+    )
+
+
+def siblings(store: Store, attempt: Attempt) -> Iterator[Attempt]:
+    """What was published of the other parts of this first attempt's array or heterogeneous job."""
+    rows = store.execute(
+        "SELECT data FROM events WHERE base = ? AND user = ? AND attempt = 0 "
+        "AND type LIKE 'attempt.%' ORDER BY sequence DESC LIMIT 20",
+        [attempt.job_id.base, attempt.user],
+    )
+    parts = (serial.loads(data, Attempt) for (data,) in rows)
+    return (part for part in parts if part.submitted_at == attempt.submitted_at)
 
 
 def owed(store: Store, source: Source, now: float, limit: int) -> list[Attempt]:

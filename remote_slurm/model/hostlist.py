@@ -1,4 +1,4 @@
-"""Expands host lists such as `gpu-[01-03,07],login`."""
+"""Expands host lists such as `gpu-[01-03,07],login`. gres.conf names device files the same way."""
 
 import functools
 import itertools
@@ -6,7 +6,7 @@ import math
 import re
 
 MAX_HOSTS = 65_536
-_PLAIN = r"[A-Za-z0-9._-]"
+_PLAIN = r"[A-Za-z0-9._/:-]"
 _SPAN = r"[0-9]{1,18}(?:-[0-9]{1,18})?"
 _HOSTS = rf"(?:{_PLAIN}|\[{_SPAN}(?:,{_SPAN})*+\])++"
 

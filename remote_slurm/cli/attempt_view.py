@@ -1,0 +1,109 @@
+"""Attempts as people read them."""
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+import click
+
+from remote_slurm.cli import output
+from remote_slurm.model.attempt import Attempt, Cause, State
+
+_BAR = 40
+
+
+def _shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def _why(attempt: Attempt) -> str | None:
+    if attempt.cause is Cause.EXIT_CODE:
+        return f"exit code {attempt.exit_code}" if attempt.exit_code else attempt.cause
+    if attempt.cause is Cause.SIGNAL:
+        return f"signal {attempt.signal}"
+    if attempt.cancelled_by:
+        return f"by user {attempt.cancelled_by}"
+    if attempt.blocked:
+        return f"blocked: {attempt.blocked}"
+    return attempt.cause or (attempt.reason if attempt.state is State.PENDING else None)
+
+
+def _end(attempt: Attempt) -> datetime | None:
+    alive = attempt.state in (State.RUNNING, State.SUSPENDED)
+    return datetime.now(UTC) if alive else attempt.ended_at
+
+
+def _elapsed(attempt: Attempt) -> str | None:
+    if not attempt.started_at or not (end := _end(attempt)):
+        return None
+    minutes, seconds = divmod(max(int((end - attempt.started_at).total_seconds()), 0), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+def _nodes(attempt: Attempt) -> str:
+    nodes = attempt.nodes or ()
+    return ",".join(nodes) if len(nodes) <= 3 else f"{nodes[0]} and {len(nodes) - 1} more"
+
+
+def listing(attempts: Iterable[Attempt], *, as_json: bool, nothing: str) -> None:
+    if as_json:
+        output.json_lines(attempts)
+        return
+    rows = [
+        [
+            *(_shortened(a.job_id, 24), a.attempt, a.user, _shortened(a.name, 24), a.partition),
+            *(a.state, _shortened(_why(a) or "", 32), a.started_at, _elapsed(a), _nodes(a)),
+        ]
+        for a in attempts
+    ]
+    headings = "JOB ATTEMPT USER NAME PARTITION STATE WHY STARTED ELAPSED NODES"
+    if rows:
+        output.table(headings.split(), rows)
+    else:
+        output.message(nothing)
+
+
+def timeline(attempts: Sequence[Attempt]) -> None:
+    """One job: what it is, then a bar for each attempt on a common scale."""
+    last = attempts[-1]
+    gpus = ", ".join(f"{count} {kind}" for kind, count in (last.gpus or {}).items())
+    click.secho(output.visible(f"Job {last.job_id}  {last.name}"), bold=True)
+    facts = {
+        "user": last.user,
+        "account": last.account,
+        "partition": last.partition,
+        "workflow": last.workflow,
+        "policy error": last.policy_error,
+        "submitted": attempts[0].submitted_at,
+        "CPUs": last.cpus,
+        "memory": last.memory_mb and f"{last.memory_mb} MB",
+        "GPUs": gpus,
+    }
+    for name, value in facts.items():
+        if value:
+            click.echo(f"  {name:13}{output.cell(value)}")
+    click.echo()
+    times = [t.timestamp() for a in attempts for t in (a.submitted_at, a.started_at, _end(a)) if t]
+    scale = (_BAR - 1) / max(max(times) - min(times), 1) if times else 0
+
+    def bar(attempt: Attempt) -> str:
+        """Dots while it waited, and # while it ran."""
+        cells = [" "] * _BAR
+        spans = [(attempt.submitted_at, attempt.started_at or _end(attempt), ".")]
+        for start, end, mark in [*spans, (attempt.started_at, _end(attempt), "#")]:
+            if start:
+                left, right = (
+                    int((t.timestamp() - min(times)) * scale) for t in (start, end or start)
+                )
+                cells[left : right + 1] = mark * (right + 1 - left)
+        return f"|{''.join(cells)[:_BAR]}|"
+
+    output.table(
+        ["ATTEMPT", "STATE", "WHY", "STARTED", "ELAPSED", "NODES", "TIMELINE"],
+        [
+            [a.attempt, a.state, _why(a), a.started_at, _elapsed(a), _nodes(a), bar(a)]
+            for a in attempts
+        ],
+    )
+    for attempt in attempts:
+        for path in attempt.log_paths or ():
+            click.echo(output.visible(f"log of attempt {attempt.attempt}: {path}"))

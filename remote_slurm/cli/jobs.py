@@ -1,0 +1,76 @@
+"""`jobs` and `show`, which ask the cluster and need no controller."""
+
+import click
+import trio
+
+from remote_slurm.cli import attempt_view, output
+from remote_slurm.cli.options import config_option, current_config, filter_options, json_option
+from remote_slurm.cluster import history
+from remote_slurm.cluster.connection import Connection, open_connection
+from remote_slurm.cluster.log_paths import with_log_paths
+from remote_slurm.model.attempt import Attempt
+from remote_slurm.model.errors import RemoteSlurmError
+from remote_slurm.model.job_id import JobId
+from remote_slurm.recovery.policy import label
+from remote_slurm.store.filters import Filter
+
+# Log paths cost two queries for each hundred jobs, which a whole queue should not pay.
+_MOST_WITH_LOGS = 100
+
+
+def _order(attempt: Attempt) -> tuple[int, bool, int]:
+    id = attempt.job_id
+    return id.base, id.is_range, id.task or id.component or 0
+
+
+async def _with_logs(connection: Connection, attempts: list[Attempt]) -> list[Attempt]:
+    if sum(attempt.started_at is not None for attempt in attempts) > _MOST_WITH_LOGS:
+        return attempts
+    read = connection.transport.read if connection.transport else None
+    return await with_log_paths(connection.observer, read, attempts)
+
+
+@click.command()
+@click.argument("job", type=JobId, required=False)
+@filter_options
+@json_option
+@config_option
+def jobs(only: Filter, as_json: bool) -> None:
+    """List the jobs in the queue, those that ended lately included."""
+    config = current_config()
+
+    async def ask() -> list[Attempt]:
+        async with open_connection(config) as connection:
+            ids = [only.job] if only.job else []
+            queue = await history.present(connection.observer, ids, only.user)
+            found = sorted(filter(only.admits, map(label, queue.values())), key=_order)
+            return await _with_logs(connection, found) if as_json else found
+
+    attempt_view.listing(trio.run(ask), as_json=as_json, nothing="No jobs in the queue match.")
+
+
+@click.command()
+@click.argument("job", type=JobId)
+@json_option
+@config_option
+def show(job: JobId, as_json: bool) -> None:
+    """Show a job's attempts as a timeline, from the queue and from accounting."""
+    config = current_config()
+
+    async def ask() -> list[Attempt]:
+        async with open_connection(config) as connection:
+            parts = await history.attempts_of(connection.observer, [job])
+            found = sorted((label(a) for part in parts.values() for a in part), key=_order)
+            return await _with_logs(connection, found)
+
+    found = trio.run(ask)
+    if not found:
+        raise RemoteSlurmError(
+            f"neither the queue nor accounting shows a job {job} to this account."
+        )
+    if as_json:
+        output.json_lines(found)
+    elif len({attempt.job_id for attempt in found}) > 1:
+        attempt_view.listing(found, as_json=False, nothing="")
+    else:
+        attempt_view.timeline(found)

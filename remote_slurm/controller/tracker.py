@@ -1,0 +1,181 @@
+"""Brings the store up to date with the queue: first the census, then detail where it is owed."""
+
+import time
+from datetime import datetime, timedelta
+
+import structlog
+from attrs import evolve
+
+from remote_slurm.cluster import history
+from remote_slurm.cluster.observer import Observer
+from remote_slurm.config.controller import ControllerSettings
+from remote_slurm.decode.log_paths import with_parent
+from remote_slurm.model.attempt import Attempt, Cause, State
+from remote_slurm.model.job_id import JobId, matcher
+from remote_slurm.model.records import Census, JobDetail, SetAside, Site
+from remote_slurm.recovery.policy import label, opts_in
+from remote_slurm.store import attempts, gaps, health
+from remote_slurm.store.database import Store
+
+log = structlog.get_logger()
+
+
+def report(faults: list[SetAside]) -> None:
+    for fault in faults:
+        log.error("job set aside", job=fault.job_id, problem=fault.problem)
+
+
+def labelled(attempt: Attempt, leader: Attempt | None) -> Attempt:
+    """A component with no policy of its own belongs to the workflow of its job's first one."""
+    if leader and not opts_in(attempt.comment):
+        return evolve(attempt, workflow=label(leader).workflow)
+    return label(attempt)
+
+
+class Tracker:
+    def __init__(self, settings: ControllerSettings, store: Store, observer: Observer) -> None:
+        self._settings = settings
+        self._store = store
+        self._observer = observer
+        self._seen: dict[JobId, Attempt] = {}
+        self._followed = set(attempts.in_queue(store))
+
+    async def census(self) -> None:
+        census = await self._observer.census()
+        site = await self._observer.site()
+        jobs = await self._unfolded(census)
+        before, self._seen = self._seen.get, jobs
+        unreadable = {fault.job_id for fault in census.set_aside}
+        with self._store.transaction():
+            watched = self._note_poll(census.at, site)
+            gone = self._followed - jobs.keys() - unreadable
+            for id in gone:
+                self._leave(id)
+            for job in [job for id, job in jobs.items() if before(id) is not job]:
+                self._observe(job, None if watched and job.job_id in self._followed else site)
+            report(health.set_aside(self._store, "census", census.set_aside))
+            health.set_aside(self._store, "detail", (), gone)
+
+    async def _unfolded(self, census: Census) -> dict[JobId, Attempt]:
+        """The census, with its own row for each task that we know and squeue hid in a range."""
+        jobs = dict(census.jobs)
+        missing = [id for id in self._followed - jobs.keys() if id.task is not None]
+        ranges = [id for id in jobs if id.is_range] if missing else []
+        if folded := list(filter(matcher(ranges), missing)):
+            tasks = (await self._observer.census(ids=folded)).jobs
+            for id in ranges:
+                if own := {t.task for t in tasks if t.task is not None and t.base == id.base}:
+                    rest = evolve(jobs.pop(id), job_id=id.without(own))
+                    jobs[rest.job_id] = rest
+            jobs |= tasks
+        return jobs
+
+    def _note_poll(self, at: datetime, site: Site) -> bool:
+        """Whether the last census is so recent that no job can have come and gone since."""
+        last = self._store.get("last_census")
+        self._store.set("last_census", at.isoformat())
+        self._store.set("last_good_poll", repr(time.time()))
+        if not last or not site.min_job_age:
+            return True
+        start = datetime.fromisoformat(last)
+        if timedelta(0) <= at - start < timedelta(seconds=site.min_job_age - 5):
+            return True
+        if site.has_accounting:
+            gaps.add(self._store, min(start, at), at)
+        return False
+
+    def _leave(self, id: JobId) -> None:
+        self._followed.discard(id)
+        attempts.place_in_queue(self._store, id, None)
+        last = attempts.latest(self._store, id)
+        if last and not last.state.is_final:
+            if id.is_range:
+                attempts.withdraw(self._store, last)
+            else:
+                attempts.owe(self._store, last.key, "accounting", 0)
+
+    def _observe(
+        self, job: Attempt, unwatched: Site | None, detail: JobDetail | None = None
+    ) -> None:
+        store, id = self._store, job.job_id
+        leader = self._seen.get(JobId(f"{id.base}+0")) if id.component else None
+        wanted = self._settings.follow == "all" or any(
+            part and opts_in(part.comment) for part in (job, leader)
+        )
+        if not wanted and id not in self._followed:
+            return
+        last = attempts.latest(store, id)
+        incarnation = (last.incarnation or 0) if last else 0
+        if last and not history.same_job(last, job, unwatched):
+            self._leave(id)
+            last, incarnation = None, incarnation + 1
+            if not wanted:
+                return
+        self._followed.add(id)
+        if last and job.is_ending:
+            # The row does not say whether this is an end or a requeue. The JSON does.
+            attempts.place_in_queue(store, id, last.key)
+            if not detail and not (last.state.is_final and last.attempt == job.attempt):
+                attempts.owe(store, last.key, "detail", time.time())
+            return
+        before = last if last and last.attempt == job.attempt else None
+        job = labelled(_merged(job, before, incarnation), leader)
+        attempts.save(store, with_parent(job, detail) if detail else job)
+        attempts.place_in_queue(store, id, job.key)
+        if not id.is_range and (not before or before.state is not job.state):
+            self._owe(job, last, has_detail=detail is not None)
+        if detail and detail.preempted and "COMPLETING" in detail.flags:
+            self._mark_preempted(job)
+
+    def _owe(self, job: Attempt, last: Attempt | None, *, has_detail: bool) -> None:
+        if job.state is not State.PENDING and not has_detail:
+            attempts.owe(self._store, job.key, "detail", time.time())
+        # Only accounting knows who cancelled, and how the attempts that we did not see end did.
+        missed = job.attempt > (last.attempt + last.state.is_final if last else 0)
+        if missed or job.state is State.CANCELLED:
+            attempts.owe(self._store, job.key, "accounting", 0)
+
+    def _mark_preempted(self, successor: Attempt) -> None:
+        id, incarnation, number = successor.key
+        ended = attempts.get(self._store, (id, incarnation, number - 1))
+        if successor.state is State.PENDING and ended and not ended.state.is_final:
+            failed = evolve(
+                ended, state=State.FAILED, cause=Cause.PREEMPTED, slurm_state="PREEMPTED"
+            )
+            attempts.save(self._store, failed)
+            attempts.owe(self._store, ended.key, "accounting", 0)
+
+    async def detail(self) -> bool:
+        """Read one budget of JSON. Returns whether any was owed."""
+        store, now = self._store, time.time()
+        owed = attempts.owed(store, "detail", now, self._settings.detail_budget)
+        if not owed:
+            return False
+        ids = {attempt.job_id for attempt in owed} & self._followed
+        found = await self._observer.details(ids) if ids else []
+        faults = {job.job_id: job for job in found if isinstance(job, SetAside)}
+        with store.transaction():
+            for attempt in owed:
+                again = now + 60 if attempt.job_id in faults else None
+                attempts.owe(store, attempt.key, "detail", again)
+            for job in found:
+                if isinstance(job, JobDetail) and job.job_id in ids:
+                    self._observe(job.attempt, None, job)
+                    self._doubt(job.attempt)
+            report(health.set_aside(store, "detail", faults.values(), ids))
+        return True
+
+    def _doubt(self, newer: Attempt) -> None:
+        """If the job moved on after the census, it may move back: its next row counts as new."""
+        row = self._seen.get(newer.job_id)
+        if row and not row.is_ending and row.state is not newer.state:
+            self._seen[row.job_id] = evolve(row)
+
+
+def _merged(job: Attempt, before: Attempt | None, incarnation: int) -> Attempt:
+    if before is None:
+        return evolve(job, incarnation=incarnation)
+    job = job.filled_from(before)
+    if before.cause is Cause.HANG and (job.state is State.FAILED or before.state.is_final):
+        return evolve(job, state=State.FAILED, cause=Cause.HANG)
+    return job
