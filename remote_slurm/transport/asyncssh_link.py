@@ -24,6 +24,7 @@ from remote_slurm.transport.route import Route
 
 # With the default window, a large reply waits for a round trip every 2 MiB.
 _WINDOW = 16 << 20
+_Ends = tuple[asyncssh.SSHReader[bytes], asyncssh.SSHWriter[bytes]]
 
 
 async def dial(bridge: Bridge, ssh: SshSettings, route: Route) -> "AsyncsshLink":
@@ -55,8 +56,7 @@ class AsyncsshLink:
         self._connections = connections
         self._timeout = timeout
 
-    @property
-    def alive(self) -> bool:
+    async def alive(self) -> bool:
         return not any(connection.is_closed() for connection in self._connections)
 
     @asynccontextmanager
@@ -85,7 +85,7 @@ class AsyncsshLink:
                     lambda: _Session(self._bridge, listener), "/bin/sh", window=_WINDOW
                 )
         except (OSError, asyncssh.Error) as error:
-            if isinstance(error, asyncssh.ChannelOpenError) and self.alive:
+            if isinstance(error, asyncssh.ChannelOpenError) and await self.alive():
                 raise NoSession(f"{self.name} refused a session") from None
             # An open that was given up would keep one of the server's sessions for good.
             await hang_up(self._connections)
@@ -95,6 +95,10 @@ class AsyncsshLink:
 
     async def forward(self, target: Target) -> trio.abc.Stream:
         connection = self._connections[-1]
+
+        def discard(late: "asyncio.Future[_Ends]") -> None:
+            if not (late.cancelled() or late.exception()):
+                late.result()[1].close()
 
         async def connect() -> _Forwarded:
             opening = asyncio.ensure_future(
@@ -106,9 +110,7 @@ class AsyncsshLink:
                 async with asyncio.timeout(self._timeout):
                     return _Forwarded(self._bridge, *await asyncio.shield(opening))
             except BaseException:
-                opening.add_done_callback(
-                    lambda late: late.cancelled() or late.exception() or late.result()[1].close()
-                )
+                opening.add_done_callback(discard)
                 raise
 
         try:

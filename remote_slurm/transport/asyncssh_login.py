@@ -11,7 +11,7 @@ import asyncssh
 from remote_slurm.config.document import read_text
 from remote_slurm.config.ssh import HostKey, SshSettings
 from remote_slurm.model.errors import ConfigError, NeverRan
-from remote_slurm.transport.identity import refused
+from remote_slurm.transport.identity import no_identity, refused
 from remote_slurm.transport.link import Dropped, Rejected, Unreachable
 from remote_slurm.transport.route import ALGORITHMS, Route, Stop, address
 
@@ -76,7 +76,7 @@ async def hang_up(connections: Sequence[Connection]) -> None:
         await connection.wait_closed()
 
 
-async def offered_keys(host: str, port: int, via: Route, ssh: SshSettings) -> list[HostKey]:
+async def offered_key(host: str, port: int, via: Route, ssh: SshSettings) -> HostKey:
     """The host's best key, unverified. No identity is shown to that host."""
     connections = await log_in(via, ssh)
     try:
@@ -93,7 +93,7 @@ async def offered_keys(host: str, port: int, via: Route, ssh: SshSettings) -> li
     finally:
         await hang_up(connections)
     assert key
-    return [HostKey.parse(key.export_public_key().decode())]
+    return HostKey.parse(key.export_public_key().decode())
 
 
 async def _log_in(stop: Stop, tunnel: Connection | None, ssh: SshSettings) -> Connection:
@@ -149,13 +149,10 @@ async def _identities(stop: Stop, stack: AsyncExitStack) -> Sequence[asyncssh.SS
         if hop.agent_socket:
             keys = await _agent_keys(stop, stack)
         elif hop.identity_file:
-            secret = hop.passphrase_file and read_text(hop.passphrase_file).partition("\n")[0]
+            secret = read_text(file).split("\n")[0] if (file := hop.passphrase_file) else None
             keys = [asyncssh.import_private_key(read_text(hop.identity_file), secret)]
         else:
-            raise ConfigError(
-                f"there is no key to log in to {stop.name} with. "
-                f"Set {stop.setting('identity_file')} or {stop.setting('agent_socket')}."
-            )
+            raise no_identity(stop)
     except ValueError as error:
         hint = f" Check {stop.setting('passphrase_file')}." if "assphrase" in str(error) else ""
         raise ConfigError(f"cannot use the key in {hop.identity_file}: {error}.{hint}") from None

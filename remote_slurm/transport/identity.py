@@ -27,6 +27,13 @@ def certificate_expiry(path: Path) -> datetime | None:
     return datetime.fromtimestamp(found.valid_before, UTC)
 
 
+def no_identity(stop: Stop) -> ConfigError:
+    return ConfigError(
+        f"there is no key to log in to {stop.name} with. "
+        f"Set {stop.setting('identity_file')} or {stop.setting('agent_socket')}."
+    )
+
+
 def refused(stop: Stop, said: str) -> Rejected:
     hop = stop.hop
     lines = [f"{stop.name} refused the login of {stop.user}. Nothing was run.", f"  said  {said}"]

@@ -53,8 +53,7 @@ class Link(Protocol):
     shared: bool
     """Other processes use the same login, and compete for its sessions."""
 
-    @property
-    def alive(self) -> bool: ...
+    async def alive(self) -> bool: ...
 
     def shell(self, listener: Listener) -> AbstractAsyncContextManager[Send]:
         """Start /bin/sh. Leaving closes its streams and sends no signal. Raises NeverRan."""

@@ -55,7 +55,7 @@ class Pool:
 
     async def link(self) -> Link:
         async with self._connecting:
-            if self._link and not self._link.alive:
+            if self._link and not await self._link.alive():
                 await self.disconnect()
             self._link = self._link or await self._connect()
             return self._link
@@ -126,9 +126,10 @@ class Pool:
         self._shells.remove(shell)
         if shell in self._idle:
             self._idle.remove(shell)
-        if not shell.lost and self._spare and not brief and link.alive and not self._shells:
-            self._open_one()
         self._announce()
+        wanted = self._spare and not (shell.lost or brief)
+        if wanted and await link.alive() and not self._shells:
+            self._open_one()
 
     async def _await_retirement(self, shell: Shell, lifetime: float) -> None:
         with trio.move_on_after(lifetime):
@@ -166,7 +167,7 @@ class Pool:
                     ) from None
                 await trio.sleep(pause := min(pause * 2, 1))
             except NeverRan:
-                if link is not old or link.alive or not second_chance:
+                if link is not old or not second_chance or await link.alive():
                     raise
                 second_chance = False
 

@@ -48,7 +48,7 @@ async def piped_shell(
 
     async def pump(stream: int) -> None:
         while data := await outputs[stream].receive_some(1 << 16):
-            listener.received(stream, data)
+            listener.received(stream, bytes(data))
 
     async def watch() -> None:
         async with trio.open_nursery() as pumps:
@@ -75,7 +75,9 @@ async def piped_shell(
 class LocalLink:
     name = "this host"
     shared = False
-    alive = True
+
+    async def alive(self) -> bool:
+        return True
 
     def shell(self, listener: Listener) -> AbstractAsyncContextManager[Send]:
         home = os.path.expanduser("~")

@@ -52,6 +52,10 @@ class Stop:
         role = "" if self.place == "/ssh" else "the jump host "
         return role + address(self.hop.host, self.hop.port)
 
+    @property
+    def keys(self) -> list[dict[HostKey, str]]:
+        return [self.pins, self.authorities, self.revoked]
+
     def algorithms(self) -> list[str]:
         """Pinned types first. The rest let a host with none of those show what it has."""
         pinned = {key.type for key in self.pins}
