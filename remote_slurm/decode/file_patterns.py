@@ -1,0 +1,101 @@
+"""Slurm's file name patterns, such as `%x-%j.out`."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+
+from attrs import frozen
+
+from remote_slurm.model.job_id import JobId
+
+MOST_FILES = 64
+"""For a step that writes a file for each of its tasks or nodes."""
+
+_NO_TASK = 4294967294
+_SYMBOL = re.compile(r"%(?:%|([0-9]*)([A-Za-z]))")
+
+
+@frozen(kw_only=True)
+class Writer:
+    """The batch script, or a numbered step: what the symbols of its pattern stand for."""
+
+    job_id: JobId
+    raw_id: int
+    user: str
+    job_name: str
+    restarts: int = 0
+    folder: str
+    nodes: Sequence[str] = ()
+    step: int | None = None
+    tasks: int = 1
+
+
+def symbols(pattern: str) -> set[str]:
+    """The letters in the pattern that Slurm would look at."""
+    return set() if "\\" in pattern else {letter for _, letter in _SYMBOL.findall(pattern)} - {""}
+
+
+def default_pattern(job_id: JobId) -> str:
+    return "slurm-%j.out" if job_id.task is None else "slurm-%A_%a.out"
+
+
+def names_a_file(pattern: str, writer: Writer) -> bool:
+    """srun has words for sending its output on to its caller, or nowhere."""
+    if not pattern or pattern == "/dev/null":
+        return False
+    if writer.step is None:
+        return True
+    one_task = re.fullmatch("[0-9]{1,9}", pattern) and int(pattern) < writer.tasks
+    return not (one_task or pattern.lower() == "none" or pattern.lower().startswith(("all", "-")))
+
+
+def files(pattern: str, writer: Writer) -> tuple[str, ...]:
+    """The files that the writer opens."""
+    if not names_a_file(pattern, writer):
+        return ()
+    used = symbols(pattern)
+    by_task, by_node = "t" in used, bool(used & {"n", "N"})
+    places = [(0, 0)]
+    # Accounting does not say which task ran on which node, except that the first ran on the first.
+    if writer.step is not None and by_task and (not by_node or len(writer.nodes) == 1):
+        places = [(task, 0) for task in range(min(writer.tasks, MOST_FILES))]
+    elif writer.step is not None and by_node and not by_task:
+        places = [(0, node) for node in range(min(len(writer.nodes), MOST_FILES))]
+    return tuple(absolute(_expand(pattern, writer, *place), writer.folder) for place in places)
+
+
+def absolute(path: str, folder: str) -> str:
+    """Without `.` and doubled slashes. `..` stays: what it means depends on links."""
+    parts = posixpath.join(folder, path).split("/")
+    return "/" + "/".join(part for part in parts if part not in ("", "."))
+
+
+def _expand(pattern: str, writer: Writer, task: int, node: int) -> str:
+    if "\\" in pattern:
+        return re.sub(r"\\(\\?)", r"\1", pattern)
+    index = _NO_TASK if writer.job_id.task is None else writer.job_id.task
+    values: dict[str, int | str] = {
+        "A": writer.raw_id if writer.job_id.task is None else writer.job_id.base,
+        "a": index,
+        "b": index % 10,
+        "J": writer.raw_id,
+        "j": writer.raw_id,
+        "n": node,
+        "r": writer.restarts,
+        "s": "batch" if writer.step is None else writer.step,
+        "t": task,
+        "u": writer.user,
+        "x": writer.job_name,
+    }
+    if writer.nodes:
+        values["N"] = writer.nodes[node]
+
+    def replace(symbol: re.Match[str]) -> str:
+        width, letter = symbol.groups()
+        value = values.get(letter, symbol[0] if letter else "%")
+        if isinstance(value, str):
+            return value
+        digits = str(value).zfill(min(int(width.lstrip("0")[:2] or 0), 10))
+        return f"{digits}.{writer.step}" if letter == "J" and writer.step is not None else digits
+
+    return _SYMBOL.sub(replace, pattern)

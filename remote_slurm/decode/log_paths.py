@@ -1,0 +1,242 @@
+"""The log files of an attempt, from what the queue and accounting say about it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+
+from attrs import evolve, frozen
+
+from remote_slurm.decode import file_patterns, states, submit_line, text
+from remote_slurm.decode.file_patterns import Writer
+from remote_slurm.decode.job_json import accounted_id
+from remote_slurm.decode.reply import Fields
+from remote_slurm.model import hostlist
+from remote_slurm.model.attempt import Attempt
+from remote_slurm.model.job_id import JobId
+from remote_slurm.model.records import JobDetail
+
+FIRST_WITH_STEPS = "25.05"
+"""The first release whose JSON has the steps' paths."""
+MOST_PATHS = 1000
+"""That one attempt's record lists."""
+
+Paths = tuple[str, ...]
+Identity = tuple[JobId, str, int | None]
+"""Job id, owner and submit time. Slurm reuses ids, and a requeue renews the submit time."""
+
+_FIELDS = (
+    *("JobIDRaw", "JobID", "DBIndex", "User", "Submit", "End", "NodeList", "NTasks"),
+    *("WorkDir", "JobName", "SubmitLine"),
+)
+_STEP = re.compile(r"[0-9_+]+\.([0-9]{1,10})(?:\+([0-9]{1,10}))?")
+
+
+@frozen(kw_only=True)
+class Logs:
+    """One attempt's files. None stands for a source that could not be worked out."""
+
+    parent: Paths | None = None
+    steps: Mapping[int, Paths | None] = {}
+    """By the step's number."""
+    accounted: bool = False
+    """Whether accounting has the attempt, and so `steps` has all that have started."""
+    ended: bool = False
+    likely_parent: Paths = ()
+    """Slurm's default, where the script could have chosen another file and we cannot tell."""
+
+    def completes(self, known: Paths | None) -> bool:
+        """Whether nothing is missing once these are added to the known paths."""
+        return self.accounted and None not in (self._parent(known), *self.steps.values())
+
+    def added_to(self, known: Paths | None) -> Paths | None:
+        """An attempt's paths, parent first. Those that are known already stay."""
+        parent = self._parent(known)
+        paths = tuple(dict.fromkeys([*(parent or ()), *self._step_paths(), *(known or ())]))
+        return paths[:MOST_PATHS] if paths or parent is not None else None
+
+    def _step_paths(self) -> list[str]:
+        return [path for _, paths in sorted(self.steps.items()) for path in paths or ()]
+
+    def _parent(self, known: Paths | None) -> Paths | None:
+        # A known path that is no step's came from the queue, which is the better source.
+        if known is not None and set(known[:1]).isdisjoint(self._step_paths()):
+            return known[:1]
+        return self.parent
+
+
+def identity(attempt: Attempt) -> Identity:
+    submitted = attempt.submitted_at and int(attempt.submitted_at.timestamp())
+    return attempt.job_id, attempt.user, submitted
+
+
+def with_parent(attempt: Attempt, detail: JobDetail, release: str) -> Attempt:
+    """The attempt with its script's log first among its paths, if the detail is of that attempt."""
+    if attempt.started_at is None or identity(detail.attempt) != identity(attempt):
+        return attempt
+    parent = queued_parent(detail, release)
+    return evolve(attempt, log_paths=tuple(dict.fromkeys([*parent, *(attempt.log_paths or ())])))
+
+
+def queued_parent(detail: JobDetail, release: str) -> Paths:
+    job = detail.attempt
+    if not detail.batch or job.job_id.component:
+        return ()
+    writer = Writer(
+        job_id=job.job_id,
+        raw_id=detail.raw_id,
+        user=job.user,
+        job_name=job.name,
+        folder=detail.work_dir,
+        nodes=job.nodes or (),
+    )
+    if not detail.stdout:
+        pattern = file_patterns.default_pattern(job.job_id)
+    elif release < "25.05":
+        # These releases expand only some of the symbols.
+        pattern = re.sub(r"%(?![0-9]*[JNbnst])", "%%", detail.stdout)
+    else:
+        path = detail.stdout.replace("(null)", job.user) if release == "25.05" else detail.stdout
+        pattern = path.replace("%", "%%")
+    return _readable(file_patterns.files(pattern, writer))
+
+
+def _readable(paths: Iterable[str]) -> Paths:
+    """As all text is published: with U+FFFD for bytes that are not UTF-8."""
+    return tuple(path.encode(errors="surrogateescape").decode(errors="replace") for path in paths)
+
+
+def _with_step(steps: dict[int, Paths | None], number: int, paths: Paths | None) -> None:
+    """The components of a heterogeneous step share its number."""
+    steps[number] = steps.get(number) if paths is None else (*(steps.get(number) or ()), *paths)
+
+
+def from_json(jobs: Iterable[Fields]) -> dict[Identity, Logs]:
+    """From accounting's JSON. A job whose own values are at fault is left out."""
+    found = {}
+    for job in jobs:
+        with suppress(ValueError):
+            writer = Writer(
+                job_id=states.job_id(accounted_id(job)),
+                raw_id=job.get("job_id", int),
+                user=job.text("user"),
+                job_name=job.text("name"),
+                restarts=job.get("restart_cnt", int),
+                folder=job.text("working_directory"),
+                nodes=_nodes(job.text("nodes")),
+            )
+            key = writer.job_id, writer.user, job.get("time.submission", int)
+            found[key] = _json_logs(job, writer)
+    return found
+
+
+def _json_logs(job: Fields, writer: Writer) -> Logs:
+    steps: dict[int, Paths | None] = {}
+    for step in job.records("steps"):
+        if numbered := _STEP.fullmatch(step.text("step.id")):
+            paths = None
+            with suppress(ValueError):
+                nodes, tasks = _nodes(step.text("nodes.range")), step.get("tasks.count", int)
+                own = evolve(writer, step=int(numbered[1]), nodes=nodes, tasks=tasks)
+                paths = _expanded(step, "step.stdout", own)
+            _with_step(steps, int(numbered[1]), paths)
+    parent = None
+    with suppress(ValueError):
+        parent = () if writer.job_id.component else _expanded(job, "stdout", writer)
+    ended = bool(job.get("time.end", int))
+    return Logs(parent=parent, steps=steps, accounted=True, ended=ended)
+
+
+def _expanded(record: Fields, key: str, writer: Writer) -> Paths:
+    pattern, expanded = record.text(key), record.text(f"{key}_expanded")
+    if not file_patterns.names_a_file(pattern, writer):
+        return ()
+    if not expanded.startswith("/"):
+        raise record.fault(f"{key}_expanded", "is not a path")
+    used = file_patterns.symbols(pattern)
+    # Slurm prints (null) for %u and 0 for a step's %r, and only the first file for %t, %n and %N.
+    if "S" in used or used.isdisjoint("urtnN"):
+        return (file_patterns.absolute(expanded.replace("(null)", writer.user), "/"),)
+    # A step's folder shows only in the expanded path.
+    depth = pattern.replace("%x", writer.job_name).count("/") + 1
+    return file_patterns.files(pattern, evolve(writer, folder=expanded.rsplit("/", depth)[0]))
+
+
+def table(release: str) -> text.Table:
+    """For the releases before `FIRST_WITH_STEPS`."""
+    return text.Table((*_FIELDS, "StdOut") if release >= "24.05" else _FIELDS)
+
+
+def from_text(data: bytes, table: text.Table) -> dict[Identity, Logs]:
+    """From sacct's text. A job whose own values are at fault is left out."""
+    rows = [
+        dict(zip(table.fields, (field.decode(errors="replace") for field in row), strict=True))
+        for row in table.sacct_rows(data)
+    ]
+    # Each attempt has its own DBIndex, while its steps count from 0 again.
+    groups: dict[tuple[str, str], list[dict[str, str]]] = defaultdict(list)
+    for row in rows:
+        groups[re.split("[.+]", row["JobIDRaw"])[0], row["DBIndex"]].append(row)
+    return dict(logs for group in groups.values() for logs in _text_logs(group))
+
+
+def _text_logs(rows: list[dict[str, str]]) -> Iterator[tuple[Identity, Logs]]:
+    with suppress(ValueError):
+        (job,) = (row for row in rows if "." not in row["JobIDRaw"])
+        writer = Writer(
+            job_id=states.job_id(job["JobID"]),
+            raw_id=text.number("JobIDRaw", job["JobIDRaw"]),
+            user=job["User"],
+            job_name=job["JobName"],
+            folder=job["WorkDir"],
+            nodes=_nodes(job["NodeList"]),
+        )
+        steps: dict[int, Paths | None] = {}
+        for row in rows:
+            if numbered := _STEP.fullmatch(row["JobIDRaw"]):
+                number, component = int(numbered[1]), int(numbered[2] or 0)
+                _with_step(steps, number, _text_step(row, evolve(writer, step=number), component))
+        parent = _text_parent(job, writer)
+        default = file_patterns.files(file_patterns.default_pattern(writer.job_id), writer)
+        logs = Logs(
+            parent=parent,
+            steps=steps,
+            accounted=True,
+            ended=text.seconds("End", job["End"]) is not None,
+            likely_parent=default if parent is None else (),
+        )
+        yield (writer.job_id, writer.user, text.seconds("Submit", job["Submit"])), logs
+
+
+def _text_parent(job: dict[str, str], writer: Writer) -> Paths | None:
+    if writer.job_id.component:
+        return ()
+    if "StdOut" in job:
+        return file_patterns.files(job["StdOut"], writer)
+    if re.match(r"(\S*/)?s(alloc|run)( |$)", job["SubmitLine"]):
+        return ()
+    options = submit_line.read(job["SubmitLine"], job["JobName"])
+    if options.output is None and not (options.wrapped and options.whole):
+        return None
+    pattern = options.output or file_patterns.default_pattern(writer.job_id)
+    return () if pattern.lower() == "none" else file_patterns.files(pattern, writer)
+
+
+def _text_step(step: dict[str, str], writer: Writer, component: int) -> Paths | None:
+    if not step["SubmitLine"]:
+        return None
+    component = component or writer.job_id.component or 0
+    options = submit_line.read(step["SubmitLine"], step["JobName"], component)
+    with suppress(ValueError):
+        own = evolve(
+            writer,
+            folder=file_patterns.absolute(options.folder or "", writer.folder),
+            nodes=_nodes(step["NodeList"]),
+            tasks=text.number("NTasks", step["NTasks"]),
+        )
+        return file_patterns.files(options.output or "", own)
+    return None
+
+
+def _nodes(hosts: str) -> tuple[str, ...]:
+    return () if hosts == "None assigned" else hostlist.expand(hosts)
