@@ -1,0 +1,291 @@
+"""`submit` and `snippet`."""
+
+import json
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+from attrs import evolve
+
+from remote_slurm.cli import output
+from remote_slurm.cli.options import config_option, current_config, given_config_path, json_option
+from remote_slurm.config.settings import Config
+from remote_slurm.model.errors import NeverRan, OutcomeUnknown, Refused, RemoteSlurmError
+from remote_slurm.model.spec import JobSpec, Submission
+from remote_slurm.operations import submit_request
+
+_OUTCOMES = {Refused: "refused", NeverRan: "never_ran", OutcomeUnknown: "unknown"}
+
+
+class _Submit(click.Command):
+    """Keeps the words after `--` apart from the scripts, which click would not."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        ctx.meta["typed"], ctx.meta["sbatch"] = tuple(args), tuple(args[end + 1 :])
+        try:
+            return super().parse_args(ctx, args[:end])
+        except click.NoSuchOption as error:
+            if error.option_name == "--test-only":
+                raise click.UsageError("Use --dry-run in place of --test-only.", ctx) from None
+            hint = f"{error.format_message()} Options for sbatch go after `--`."
+            raise click.UsageError(hint, ctx) from None
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- SBATCH_OPTIONS]"]
+
+
+def _member(text: str) -> tuple[list[str], object]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise ValueError("give NAME=VALUE, such as backoff=2m")
+    try:
+        return name.split("."), json.loads(value)
+    except (ValueError, RecursionError):
+        return name.split("."), value
+
+
+def _policy(
+    recovery: str | None,
+    restarts: int | None,
+    workflow: str | None,
+    members: Sequence[tuple[list[str], object]],
+) -> dict[str, Any] | None:
+    mode = recovery or (None if restarts is None else "act")
+    named = {
+        "workflow_id": workflow,
+        "mode": mode,
+        "auto_resume_mode": mode and "requeue",
+        "max_requeue_times": restarts,
+    }
+    policy: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
+    for (*parents, name), value in members:
+        place = policy
+        for parent in parents:
+            if not isinstance(place := place.setdefault(parent, {}), dict):
+                raise click.UsageError(f"--policy gives {parent} both a value and members.")
+        place[name] = value
+    return policy or None
+
+
+@click.command(cls=_Submit)
+@click.argument("scripts", nargs=-1, metavar="SCRIPT...")
+@click.option("--wrap", metavar="COMMAND", help="Run this line with /bin/sh, in place of a script.")
+@click.option("--key", metavar="KEY", help="The same key always gives the same job.")
+@click.option(
+    "--arg", "arguments", multiple=True, metavar="WORD", help="An argument for the script."
+)
+@click.option("--wait", is_flag=True, help="Wait for the jobs, and exit by their result.")
+@click.option("--dry-run", is_flag=True, help="Ask whether Slurm would accept the jobs.")
+@click.option("--snippet", is_flag=True, help="Put the code of `snippet` into each script.")
+@click.option(
+    "--restarts",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Let the controller restart a failed job, at most N times.",
+)
+@click.option(
+    "--recovery",
+    type=click.Choice(["observe", "act"]),
+    help="Whether the controller only advises restarts, or makes them.",
+)
+@click.option("--workflow", metavar="NAME", help="The name under which the job is followed.")
+@click.option(
+    "--policy",
+    "members",
+    type=_member,
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Any other member of the recovery policy, such as checkpoint.path=last.ckpt.",
+)
+@json_option
+@config_option
+@click.pass_context
+def submit(
+    ctx: click.Context,
+    /,
+    scripts: tuple[str, ...],
+    wrap: str | None,
+    key: str | None,
+    arguments: tuple[str, ...],
+    wait: bool,
+    dry_run: bool,
+    snippet: bool,
+    as_json: bool,
+    **policy: Any,
+) -> None:
+    """Submit local scripts, each at most once, and print one job id a line.
+
+    The script - is standard input. If the exit status is 5, repeat the command with its key.
+    """
+    if bool(scripts) == (wrap is not None):
+        raise click.UsageError("Give either scripts or --wrap.")
+    if dry_run and wait:
+        raise click.UsageError("--dry-run submits no job to --wait for.")
+    if key and "#" in key:
+        raise click.UsageError("A key cannot hold #, which numbers the scripts of a batch.")
+    first_key = submit_request.new_key() if key is None else key
+    common = JobSpec(
+        command=wrap,
+        key=first_key,
+        arguments=arguments,
+        policy=_policy(**policy),
+        snippet=snippet,
+        options=ctx.meta["sbatch"],
+    )
+    specs = [
+        evolve(common, script=_script(name), key=f"{first_key}#{place}" if place > 1 else first_key)
+        for place, name in enumerate(scripts, 1)
+    ] or [common]
+    report = _Report(scripts or [None], as_json)
+    config = current_config()
+
+    import trio
+
+    if dry_run:
+        ctx.exit(trio.run(_dry_run, config, specs, report))
+    path = given_config_path()
+    again = ["remote-slurm", *(["-c", str(path)] if path else []), "submit"]
+    if key is None:
+        output.message(f"key: {first_key}")
+        again += ["--key", first_key]
+    finish = shlex.join([*again, *ctx.meta["typed"]])
+    ctx.exit(trio.run(_submit, config, specs, report, wait, finish))
+
+
+def _script(name: str) -> str | Path:
+    if name != "-":
+        return Path(name)
+    data = sys.stdin.buffer.read(submit_request.MAX_SCRIPT_BYTES + 1)
+    return data.decode(errors="surrogateescape")
+
+
+class _Report:
+    """Tells each script's verdict, in order."""
+
+    def __init__(self, scripts: Sequence[str | None], as_json: bool) -> None:
+        self.count, self.as_json = len(scripts), as_json
+        self.statuses: list[int] = []
+        self._scripts = iter(scripts)
+
+    def add(self, said: Sequence[str], error: RemoteSlurmError | None, **facts: object) -> None:
+        script = next(self._scripts)
+        place = f"{script}: " if self.count > 1 else ""
+        retry_later = error.retry_later if isinstance(error, Refused) else None
+        for line in said:
+            output.message(place + line)
+        if error:
+            output.message(f"error: {place}{error}")
+            if retry_later:
+                output.message(f"{place}Slurm may accept the same job later.")
+        self.statuses.append(error.exit_status if error else 0)
+        if self.as_json:
+            kinds = (name for kind, name in _OUTCOMES.items() if isinstance(error, kind))
+            verdict = {
+                "verdict": next(kinds, "never_ran" if error else "done"),
+                "retry_later": retry_later,
+                "messages": list(said),
+                "error": error and str(error),
+            }
+            output.json_lines([{"script": script, **facts, **verdict}])
+
+    def add_submission(self, submission: Submission) -> None:
+        key, job_id, repeated = submission.key, submission.job_id, submission.repeated
+        said = [f"The key {key} was already submitted."] if repeated else submission.messages
+        self.add(said, submission.error, key=key, job_id=job_id, repeated=repeated)
+        if not (self.as_json or submission.error):
+            click.echo(job_id)
+
+    @property
+    def status(self) -> int:
+        unknown = OutcomeUnknown.exit_status
+        return unknown if unknown in self.statuses else max(self.statuses)
+
+
+@contextmanager
+def _progress(report: _Report) -> Iterator[Callable[[Sequence[Submission]], None]]:
+    """Reports verdicts as they come, above a bar if there are several and a person is watching."""
+    bar = None
+    if report.count > 1 and sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn
+
+        bar = Progress(
+            *[SpinnerColumn(), *Progress.get_default_columns()[:2], MofNCompleteColumn()],
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        task = bar.add_task("Submitting", total=report.count)
+        bar.start()
+
+    def advance(submissions: Sequence[Submission]) -> None:
+        if bar:
+            bar.advance(task, len(submissions))
+            bar.stop()
+        for submission in submissions:
+            report.add_submission(submission)
+        if bar:
+            bar.start()
+
+    try:
+        yield advance
+    finally:
+        if bar:
+            bar.stop()
+
+
+async def _submit(
+    config: Config, specs: Sequence[JobSpec], report: _Report, wait: bool, finish: str
+) -> int:
+    from remote_slurm.cluster.connection import open_connection
+    from remote_slurm.operations.submit import submit_many
+    from remote_slurm.store.database import open_store
+
+    async with open_connection(config) as connection:
+        unfinished = True
+        try:
+            with open_store(config) as store, _progress(report) as progress:
+                submissions = await submit_many(connection, store, specs, progress)
+            unfinished = report.status == OutcomeUnknown.exit_status
+        except RemoteSlurmError:
+            unfinished = False
+            raise
+        finally:
+            if unfinished:
+                output.message(
+                    f"This command finishes it, and never makes a second job:\n  {finish}"
+                )
+        if report.status or not wait:
+            return report.status
+        from remote_slurm.cli.control import wait_and_report
+
+        ids = [submission.job_id for submission in submissions if submission.job_id]
+        return await wait_and_report(connection, ids, as_json=report.as_json)
+
+
+async def _dry_run(config: Config, specs: Sequence[JobSpec], report: _Report) -> int:
+    from remote_slurm.cluster.connection import open_connection
+    from remote_slurm.operations.submit import dry_run
+
+    async with open_connection(config) as connection:
+        for verdict in await dry_run(connection, specs):
+            if isinstance(verdict, str):
+                report.add(verdict.splitlines(), None)
+            else:
+                report.add((), verdict)
+    return report.status
+
+
+@click.command()
+def snippet() -> None:
+    """Print shell code with which a job can tell why it is stopped.
+
+    Put it after the #SBATCH lines of a script, or let `submit --snippet` do that.
+    """
+    click.echo(submit_request.snippet(), nl=False)

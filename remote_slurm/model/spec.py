@@ -1,0 +1,69 @@
+"""A job to submit, and what became of it."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from pathlib import Path
+
+from attrs import field, frozen
+
+from remote_slurm.model.errors import RemoteSlurmError
+from remote_slurm.model.job_id import JobId
+
+
+@frozen
+class JobSpec:
+    """What to run, and with which resources. Give either `script` or `command`.
+
+    A field that is set overrides the script's #SBATCH lines, and `options` override both.
+    """
+
+    script: str | Path | None = None
+    """The text of a batch script, or the Path of a local file that holds it."""
+    command: str | None = field(default=None, kw_only=True)
+    """A line for /bin/sh, as with `sbatch --wrap`."""
+    key: str | None = field(default=None, kw_only=True)
+    """The same key always gives the same job. Without one, each submit makes a new key."""
+    arguments: Sequence[str] = field(default=(), kw_only=True)
+    """For the script."""
+    name: str | None = field(default=None, kw_only=True)
+    cpus: int | None = field(default=None, kw_only=True)
+    """For each task."""
+    tasks: int | None = field(default=None, kw_only=True)
+    nodes: int | None = field(default=None, kw_only=True)
+    memory: int | str | None = field(default=None, kw_only=True)
+    """For each node: megabytes, or text such as `16G`."""
+    gpus: int | str | None = field(default=None, kw_only=True)
+    """For each node: a count, or a type and a count such as `a100:2`."""
+    gres: Sequence[str] = field(default=(), kw_only=True)
+    """Other resources for each node, such as `shard:4`."""
+    time: timedelta | str | None = field(default=None, kw_only=True)
+    partition: str | None = field(default=None, kw_only=True)
+    account: str | None = field(default=None, kw_only=True)
+    qos: str | None = field(default=None, kw_only=True)
+    constraint: str | None = field(default=None, kw_only=True)
+    array: range | str | None = field(default=None, kw_only=True)
+    dependency: str | None = field(default=None, kw_only=True)
+    """Such as `afterok:4711`."""
+    environment: Mapping[str, str] = field(factory=dict, kw_only=True, repr=False)
+    """Added to the login environment. The values appear on no command line."""
+    policy: Mapping[str, object] | None = field(default=None, kw_only=True)
+    """Members of the recovery policy. An empty one opts in to being followed."""
+    hold: bool = field(default=False, kw_only=True)
+    snippet: bool = field(default=False, kw_only=True)
+    """Whether to put the shell code of `remote-slurm snippet` before the script's commands."""
+    options: Sequence[str] = field(default=(), kw_only=True)
+    """Any other options of sbatch, one word an item."""
+
+
+@frozen(kw_only=True)
+class Submission:
+    """The verdict on one JobSpec: `error` is None exactly when the job was submitted."""
+
+    key: str
+    job_id: JobId | None = None
+    """Beside an unknown outcome, this is the job that may still be held."""
+    repeated: bool = False
+    """Whether an earlier call with this key had already finished the submission."""
+    messages: tuple[str, ...] = ()
+    """What Slurm and the site said while accepting the job."""
+    error: RemoteSlurmError | None = None
