@@ -10,8 +10,6 @@ def summary(event: Event) -> str:
     if event.type.startswith("attempt."):
         facts = [f"{key}={data[key]}" for key in _TELLING if data.get(key)]
         return " ".join([f"{data['name']} ({data['user']}), attempt {data['attempt']}", *facts])
-    return " ".join(
-        f"{key}={value}"
-        for key, value in data.items()
-        if key not in ("cluster", "job_id") and isinstance(value, str | int | float)
-    )
+    if "rule" in data:
+        return f"{data['action']} after attempt {data['attempt']}: {data['note'] or data['reason']}"
+    return str(data.get("message") or data.get("problem") or "")

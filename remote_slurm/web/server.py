@@ -35,7 +35,7 @@ async def serve(
         while True:
             settings.bind = [f"fd://{listener.dup().detach()}"]
             try:
-                await run_server(app, settings)
+                await run_server(app, settings)  # type: ignore[arg-type]
             except Exception:
                 # Hypercorn lets one connection's error end them all. It must not end the tick.
                 _log.exception("the web server failed, and starts again")
