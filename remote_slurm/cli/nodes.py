@@ -1,0 +1,49 @@
+"""`nodes`."""
+
+import click
+
+from remote_slurm.cli import output
+from remote_slurm.cli.options import config_option, current_config, json_option
+from remote_slurm.gres.live import gpus
+from remote_slurm.model import serial
+from remote_slurm.model.records import Node
+
+_HEADINGS = (
+    *("NODE", "STATE", "PARTITIONS", "CPUS", "MEMORY_MB"),
+    *("GPUS", "GPUS_USED", "GPUS_FREE", "REASON"),
+)
+
+
+@click.command()
+@json_option
+@config_option
+def nodes(as_json: bool) -> None:
+    """List the nodes, with their CPUs and memory (used/configured) and their GPUs by type."""
+    import trio
+
+    from remote_slurm.cluster.connection import open_connection
+
+    async def ask() -> list[Node]:
+        async with open_connection(current_config()) as connection:
+            return await connection.observer.nodes()
+
+    found = trio.run(ask)
+    if as_json:
+        output.json_lines(serial.plain(node) | {"gpus": gpus(node)} for node in found)
+    else:
+        output.table(_HEADINGS, map(_row, found))
+
+
+def _row(node: Node) -> list[object]:
+    by_type = gpus(node).items()
+    return [
+        node.name,
+        "+".join(node.states),
+        ",".join(node.partitions),
+        f"{node.cpus_used}/{node.cpus}",
+        f"{node.memory_used_mb}/{node.memory_mb}",
+        ",".join(f"{kind}:{count.configured}" for kind, count in by_type),
+        ",".join(f"{kind}:{count.used}" for kind, count in by_type),
+        ",".join(f"{kind}:{count.free}" for kind, count in by_type),
+        node.reason,
+    ]
