@@ -54,6 +54,7 @@ class RestSettings:
     ca_file: AbsolutePath | None = None
     timeout: Duration = 120
     user: Annotated[str, _USER] | None = None
+    home: RemotePath | None = None
     token_file: AbsolutePath | None = None
     key_file: AbsolutePath | None = None
     identity: Identity | None = None
