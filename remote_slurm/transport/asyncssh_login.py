@@ -13,11 +13,11 @@ from remote_slurm.config.ssh import HostKey, SshSettings
 from remote_slurm.model.errors import ConfigError, NeverRan
 from remote_slurm.transport.identity import no_identity, refused
 from remote_slurm.transport.link import Dropped, Rejected, Unreachable
-from remote_slurm.transport.route import ALGORITHMS, Route, Stop, address
+from remote_slurm.transport.route import Route, Stop
 
 Connection = asyncssh.SSHClientConnection
 
-_CLOSED: dict[str, Any] = {
+CLOSED: dict[str, Any] = {
     "config": None,
     "agent_path": None,
     "agent_forwarding": False,
@@ -76,26 +76,6 @@ async def hang_up(connections: Sequence[Connection]) -> None:
         await connection.wait_closed()
 
 
-async def offered_key(host: str, port: int, via: Route, ssh: SshSettings) -> HostKey:
-    """The host's best key, unverified. No identity is shown to that host."""
-    connections = await log_in(via, ssh)
-    try:
-        async with asyncio.timeout(ssh.connect_timeout):
-            key = await asyncssh.get_server_host_key(
-                host,
-                port,
-                tunnel=connections[-1] if connections else None,
-                config=None,
-                server_host_key_algs=[name for names in ALGORITHMS.values() for name in names],
-            )
-    except (OSError, asyncssh.Error) as error:
-        raise _no_answer(address(host, port), error, ssh) from None
-    finally:
-        await hang_up(connections)
-    assert key
-    return HostKey.parse(key.export_public_key().decode())
-
-
 async def _log_in(stop: Stop, tunnel: Connection | None, ssh: SshSettings) -> Connection:
     judge = _Judge(stop)
     try:
@@ -115,7 +95,7 @@ async def _log_in(stop: Stop, tunnel: Connection | None, ssh: SshSettings) -> Co
                 server_host_key_algs=stop.algorithms(),
                 keepalive_interval=ssh.keepalive_interval,
                 keepalive_count_max=2,
-                **_CLOSED,
+                **CLOSED,
             )
     except asyncssh.HostKeyNotVerifiable as error:
         if "revoked" in error.reason:
@@ -129,10 +109,10 @@ async def _log_in(stop: Stop, tunnel: Connection | None, ssh: SshSettings) -> Co
             raise refused(stop, str(error)) from None
         if isinstance(error, asyncssh.KeyExchangeFailed):
             raise Rejected(f"no key exchange with {stop.name}: {error}. Nothing was run.") from None
-        raise _no_answer(stop.name, error, ssh) from None
+        raise no_answer(stop.name, error, ssh) from None
 
 
-def _no_answer(name: str, error: Exception, ssh: SshSettings) -> NeverRan:
+def no_answer(name: str, error: Exception, ssh: SshSettings) -> NeverRan:
     if isinstance(error, ConnectionResetError | BrokenPipeError | asyncssh.DisconnectError):
         return Dropped.at(name, str(error))
     if isinstance(error, TimeoutError):

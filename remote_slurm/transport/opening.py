@@ -50,9 +50,9 @@ async def _connector(
         return _local
     logins = Logins(config.ssh, config.state_path, counters, insist=insist)
     if config.transport == "openssh":
-        from remote_slurm.transport import openssh
+        from remote_slurm.transport.openssh import connect
 
-        return partial(openssh.connect, config.ssh, config.state_path, logins)
+        return partial(connect, config.ssh, config.state_path, logins)
     load_asyncssh()
     from remote_slurm.transport.asyncssh_link import dial
     from remote_slurm.transport.bridge import open_bridge

@@ -87,13 +87,21 @@ class Pool:
             self.give_back(shell := await self.take())
         return shell
 
+    async def allows_two(self) -> bool:
+        """Whether two shells can be open at once."""
+        await self.any_shell()
+        self._open_one()
+        while self._opening:
+            await self._changed.wait()
+        return len(self._shells) > 1
+
     def give_back(self, shell: Shell) -> None:
         if not shell.finished.is_set():
             self._idle.append(shell)
             self._announce()
 
     @property
-    def is_full(self) -> bool:
+    def _is_full(self) -> bool:
         """The server has lately refused a session beyond those we have."""
         return bool(self._shells) and trio.current_time() < self._full_until
 
@@ -102,7 +110,7 @@ class Pool:
         self._changed = trio.Event()
 
     def _open_one(self) -> None:
-        if not (self._opening or self.is_full) and len(self._shells) < self.limits.sessions:
+        if not (self._opening or self._is_full) and len(self._shells) < self.limits.sessions:
             self._opening = True
             self._nursery.start_soon(self._keep)
 

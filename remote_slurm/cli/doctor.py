@@ -1,0 +1,41 @@
+"""`doctor`."""
+
+from collections import Counter
+
+import click
+import trio
+
+from remote_slurm.cli import output
+from remote_slurm.cli.options import config_option, current_config, json_option
+from remote_slurm.model.job_id import JobId
+from remote_slurm.operations.doctor.examination import examine
+from remote_slurm.operations.doctor.finding import Finding
+
+_COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
+
+
+@click.command()
+@click.argument("job", required=False)
+@json_option
+@config_option
+def doctor(job: str | None, as_json: bool) -> None:
+    """Check the way to the cluster, and say what to mend. It changes nothing there.
+
+    Given a finished JOB that had a comment, also confirm that the comment reached accounting.
+    """
+    levels = Counter[str]()
+
+    def report(finding: Finding) -> None:
+        levels[finding.level] += 1
+        if as_json:
+            output.json_lines([finding])
+            return
+        text = finding.message + (f"\nfix: {finding.fix}" if finding.fix else "")
+        text = output.visible(text, keep="\n").replace("\n", "\n" + " " * 29)
+        level = click.style(f"{finding.level:8}", fg=_COLOURS[finding.level])
+        click.echo(f"{level} {finding.check:19} {text}")
+
+    trio.run(examine, current_config(), JobId(job) if job is not None else None, report)
+    output.message(", ".join(f"{level}: {levels[level]}" for level in _COLOURS))
+    if levels["error"]:
+        raise SystemExit(1)
