@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 from integration.images import engine, image, limits
@@ -168,3 +169,21 @@ def _edit_slurm_conf(settings):
         )
         for key, value in settings.items()
     )
+
+
+@contextmanager
+def running_controller(config, *arguments):
+    """A controller that must end cleanly on SIGTERM. Its output is in files beside the config."""
+    log = Path(config).with_name("controller.log")
+    with log.open("a") as errors, log.with_suffix(".out").open("a") as events:
+        command = command_line(config, "controller", *arguments)
+        process = subprocess.Popen(command, stdout=events, stderr=errors, stdin=subprocess.DEVNULL)
+    try:
+        started = log.read_text().count('"started"') + 1
+        until(lambda: log.read_text().count('"started"') >= started or process.poll() is not None)
+        assert process.poll() is None, log.read_text()
+        yield process
+    finally:
+        process.terminate()
+        status = process.wait(60)
+    assert status == 0, log.read_text()

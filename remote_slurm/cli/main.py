@@ -16,6 +16,7 @@ _SECTIONS = {
         "init": ("setup", "Pin a login node's host key and write a configuration."),
         "login": ("setup", "Log in once, for sites that ask for a second factor."),
         "doctor": ("doctor", "Check the way to the cluster, and say what to mend."),
+        "learn": ("learn", "Describe a new release of Slurm, so that it can be supported."),
         "config": ("config", "Check the configuration, or print its schema."),
     },
     "Ask the cluster": {

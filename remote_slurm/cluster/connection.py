@@ -34,15 +34,24 @@ class Connection:
 
 @asynccontextmanager
 async def open_connection(
-    config: Config, counters: Counter[str] | None = None, *, long_lived: bool = False
+    config: Config,
+    counters: Counter[str] | None = None,
+    *,
+    long_lived: bool = False,
+    insist: bool = False,
 ) -> AsyncIterator[Connection]:
-    """Nothing is sent before the first call. A long-lived connection keeps a spare shell."""
+    """Nothing is sent before the first call. A long-lived connection keeps a spare shell.
+
+    `insist` allows a login soon after one was rejected.
+    """
     counters = Counter() if counters is None else counters
     async with AsyncExitStack() as stack:
         transport = None
         if config.has_shell:
             transport = await stack.enter_async_context(
-                open_transport(config, setup_script(config.slurm), counters, spare=long_lived)
+                open_transport(
+                    config, setup_script(config.slurm), counters, spare=long_lived, insist=insist
+                )
             )
         if config.backend == "rest":
             from remote_slurm.cluster.rest.client import open_rest

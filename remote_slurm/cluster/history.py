@@ -120,7 +120,9 @@ async def present(
     return current
 
 
-async def attempts_of(observer: Observer, ids: Collection[JobId]) -> dict[JobId, list[Attempt]]:
+async def attempts_of(
+    observer: Observer, ids: Collection[JobId], *, need_accounting: bool = False
+) -> dict[JobId, list[Attempt]]:
     """The attempts of the jobs that have these ids now, or had them last. Oldest first.
 
     A job that has left the queue while accounting still calls it alive is `unknown`.
@@ -132,7 +134,7 @@ async def attempts_of(observer: Observer, ids: Collection[JobId]) -> dict[JobId,
         rows = whole(await observer.accounted(ids))
     except Unavailable:
         # The queue alone is an answer, but only about the jobs that it holds.
-        if not all(map(in_queue, ids)):
+        if need_accounting or not all(map(in_queue, ids)):
             raise
         rows = []
     jobs = chains(rows, await observer.site())

@@ -10,11 +10,11 @@ from attrs import frozen
 from remote_slurm.config import document
 from remote_slurm.config.controller import ControllerSettings
 from remote_slurm.config.recovery import RecoverySettings
-from remote_slurm.config.rest import RestSettings
+from remote_slurm.config.rest import LOGIN_SCHEMA, RestSettings, login_conflicts
 from remote_slurm.config.rules import AbsolutePath, text
 from remote_slurm.config.schema import schema_of
 from remote_slurm.config.service import PublishSettings, StoreSettings, WebSettings
-from remote_slurm.config.ssh import SlurmSettings, SshSettings
+from remote_slurm.config.ssh import OPENSSH_ONLY, SlurmSettings, SshSettings
 from remote_slurm.config.submit import SubmitSettings
 from remote_slurm.model.errors import ConfigError
 
@@ -60,6 +60,11 @@ class Config:
                 "then": {"required": ["rest"]},
                 "else": {"not": {"required": ["rest"]}},
             },
+            {
+                "if": _is("transport", "openssh"),
+                "else": {"properties": {"ssh": {"properties": dict.fromkeys(OPENSSH_ONLY, False)}}},
+            },
+            LOGIN_SCHEMA,
         ]
     }
 
@@ -73,6 +78,11 @@ class Config:
             yield "ssh", 'is required unless transport is "local"'
         if rest != ("rest" in raw):
             yield "rest", "is required by this backend" if rest else 'needs "backend": "rest"'
+        if raw.get("transport") != "openssh" and isinstance(ssh := raw.get("ssh"), dict):
+            yield from (
+                (f"ssh/{k}", 'needs "transport": "openssh"') for k in OPENSSH_ONLY if k in ssh
+            )
+        yield from login_conflicts(raw)
 
     @property
     def has_shell(self) -> bool:

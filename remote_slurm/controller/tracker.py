@@ -38,11 +38,13 @@ class Tracker:
         self._store = store
         self._observer = observer
         self._seen: dict[JobId, Attempt] = {}
+        self._release = ""
         self._followed = set(attempts.in_queue(store))
 
     async def census(self) -> None:
         census = await self._observer.census()
         site = await self._observer.site()
+        self._release = site.release
         jobs = await self._unfolded(census)
         before, self._seen = self._seen.get, jobs
         unreadable = {fault.job_id for fault in census.set_aside}
@@ -120,7 +122,7 @@ class Tracker:
             return
         before = last if last and last.attempt == job.attempt else None
         job = labelled(_merged(job, before, incarnation), leader)
-        attempts.save(store, with_parent(job, detail) if detail else job)
+        attempts.save(store, with_parent(job, detail, self._release) if detail else job)
         attempts.place_in_queue(store, id, job.key)
         if not id.is_range and (not before or before.state is not job.state):
             self._owe(job, last, has_detail=detail is not None)

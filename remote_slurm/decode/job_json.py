@@ -93,7 +93,7 @@ def _detail(job: Fields, id: str, release: str, cluster: str) -> JobDetail:
 
     if release == "23.02":
         status = job.triple("exit_code") or 0
-        exit = status >> 8 & 0xFF, status & 0x7F
+        exit = (0, signal) if (signal := status & 0x7F) else (status >> 8 & 0xFF, 0)
     else:
         exit = _exit(job)
     flags = _flags(job, "job_state", release)
@@ -130,6 +130,8 @@ def _detail(job: Fields, id: str, release: str, cluster: str) -> JobDetail:
         node_count=job.triple("node_count"),
         work_dir=job.get("current_working_directory", str),
         stdout=job.get("stdout_expanded" if release >= "25.05" else "standard_output", str),
+        stderr=job.get("stderr_expanded" if release >= "25.05" else "standard_error", str),
+        reservation=job.text("resv_name"),
     )
 
 
@@ -146,7 +148,7 @@ def _accounted(job: Fields, id: str, release: str, cluster: str) -> Accounted:
     elif job.text("exit_code.status") == "SIGNALED":
         exit = 0, job.get("exit_code.signal.signal_id", int)
     else:
-        exit = max(job.get("exit_code.return_code", int), 0), 0
+        exit = 0, 0  # This release's accounting JSON has 0 for every exit code.
     submit, start, end = (job.get(f"time.{name}", int) for name in ("submission", "start", "end"))
     numbered = release >= "24.11"
     attempt = states.attempt(

@@ -48,6 +48,8 @@ class OutcomeUnknown(RemoteSlurmError):
     """The command may have taken effect, or still may. Only a query is safe to repeat."""
 
     exit_status = 5
+    key: str | None = None
+    """For a submission, the key that finishes it."""
 
 
 class UnreadableReply(RemoteSlurmError):

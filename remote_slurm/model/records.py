@@ -48,6 +48,8 @@ class JobDetail:
     work_dir: str
     stdout: str
     """Expanded as far as this release expands it; may be empty."""
+    stderr: str
+    reservation: str
 
     @property
     def job_id(self) -> JobId:
