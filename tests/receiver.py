@@ -61,7 +61,7 @@ class Receiver:
             headers=handler.headers,
             body=body,
             events=events if isinstance(events, list) else [events],
-            at=time.monotonic(),
+            at=time.time(),
         )
         self.requests.append(request)
         answer = self.answer(request)
@@ -84,5 +84,5 @@ def is_signed(request, key):
     id, timestamp = request.headers["webhook-id"], request.headers["webhook-timestamp"]
     mac = hmac.new(key, f"{id}.{timestamp}.{request.body.decode()}".encode(), hashlib.sha256)
     expected = "v1," + base64.b64encode(mac.digest()).decode()
-    fresh = abs(time.time() - int(timestamp)) < 300
+    fresh = abs(request.at - int(timestamp)) < 300
     return fresh and expected in request.headers["webhook-signature"].split(" ")

@@ -10,6 +10,8 @@ from remote_slurm.model.attempt import Attempt, State
 from remote_slurm.model.job_id import JobId
 from remote_slurm.store import attempts
 
+HOSTILE = "\"'></title><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}%_&#/\x1b\u202e"
+
 
 def configure(folder, **sections):
     """Write `config.json` in the folder, and return what it says."""

@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
+from operator import attrgetter
 from typing import NamedTuple
 
 from starlette.exceptions import HTTPException
@@ -22,6 +23,7 @@ from remote_slurm.web.visit import Handler, Visit
 
 _ROWS = 50
 _FEW = 6
+_decided = attrgetter("decided_at")
 
 
 class _Window(NamedTuple):
@@ -72,8 +74,9 @@ def _overview(visit: Visit) -> Response:
     )
     recovered = [
         (attempts.get(store, a.key), attempts.history(store, a.job_id)[-1], a)
-        for a in listings.advice(store, restarts).items
+        for a in sorted(listings.advice(store, restarts).items, key=_decided, reverse=True)
     ]
+    columns = charts.columns(ended, since, window.period, window.columns)
     failing = [*reports.blocked(store, _FEW // 2), *reports.still_failed(store, since, _FEW)]
     return page(
         visit,
@@ -87,7 +90,8 @@ def _overview(visit: Visit) -> Response:
         lost=sum(lost.values()),
         used=sum(row.gpu_hours for row in ended),
         advised=Counter(reports.advice_counts(store, since)),
-        columns=charts.columns(ended, since, window.period, window.columns),
+        columns=columns,
+        tallest=max(sum(column.counts.values()) for column in columns),
         failing=[(attempt, advice.get(store, attempt.key)) for attempt in failing[:_FEW]],
         recovered=recovered,
     )

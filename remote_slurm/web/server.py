@@ -30,7 +30,6 @@ async def serve(
     settings.include_server_header = False
     settings.graceful_timeout = 0
     with _listen(web.listen) as listener:
-        _log.info("serving the dashboard", address=f"http://{web.listen}/")
         task_status.started(f"http://{web.listen}/")
         while True:
             settings.bind = [f"fd://{listener.dup().detach()}"]

@@ -14,7 +14,9 @@ from remote_slurm.web.server import serve
 def serving(config, counters=None):
     """Gives the server's address, with no final slash."""
     with start_blocking_portal("trio") as portal:
-        task, address = portal.start_task(serve, config, counters or Counter())
+        task, address = portal.start_task(
+            serve, config, Counter() if counters is None else counters
+        )
         try:
             yield address.rstrip("/")
         finally:
