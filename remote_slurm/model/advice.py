@@ -61,6 +61,8 @@ class Advice:
     backoff_seconds: float = 0
     excludes: tuple[str, ...] = ()
     """The nodes that this restart adds to the job's own list."""
+    exclusion_list: str | None = None
+    """The job's whole list, with them."""
     partitions: tuple[str, ...] = ()
     """Those of the job, or of all its components."""
     evidence: Evidence = Evidence()

@@ -5,7 +5,7 @@ from typing import Any
 
 TRAINING_LOOP = r"(?i)\b(?:iteration|iter|step|global_step|epoch)[ :=#\[]{0,12}\d"
 
-_SIGNATURES = {
+SIGNATURES = {
     "nccl": r"NCCL (?:error|timeout|communicator was aborted)|Watchdog caught collective operation"
     r"|nccl(?:System|Internal|Remote|UnhandledCuda)Error",
     "cuda": r"CUDA (?:error|out of memory|failure)|cudaError[A-Z]|CUDA_ERROR_[A-Z]"
@@ -54,4 +54,4 @@ def last_match(pattern: str, log: bytes) -> tuple[str, bool] | None:
 
 
 def crash_signature(log: bytes) -> str | None:
-    return next((name for name, pattern in _SIGNATURES.items() if occurs(pattern, log)), None)
+    return next((name for name, pattern in SIGNATURES.items() if occurs(pattern, log)), None)

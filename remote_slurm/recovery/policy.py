@@ -10,11 +10,12 @@ from attrs import evolve, frozen
 from remote_slurm.config import document
 from remote_slurm.config.rules import Count, Duration, Flag, Rule, Text, integer, text
 from remote_slurm.config.schema import schema_of
-from remote_slurm.model.attempt import Attempt
+from remote_slurm.model.attempt import Attempt, Cause, State
 from remote_slurm.recovery import patterns
 
 MEMBERS = ("APS", "HEIMDALL")
 MAX_COMMENT_BYTES = 1024
+HOPELESS = (Cause.REJECTED, Cause.DEADLINE)
 
 # A policy that lost its quotes to a shell, or its end to a length limit, was still meant as one.
 _MEANT = re.compile(r"""\s*['"]?\{(?:.*?[\s,])??\\?['"]?(?:APS|HEIMDALL)\\?['"]?\s*:""", re.DOTALL)
@@ -98,6 +99,24 @@ class Policy:
         return detection.log_based_crash_enabled or detection.log_based_timeout_enabled
 
     @property
+    def asks_for_evidence(self) -> bool:
+        by_signature = any(rule.signatures for rule in self.rules)
+        return self.watches_logs or by_signature or self.checkpoint is not None
+
+    def action_for(self, attempt: Attempt, signature: str | None) -> tuple[str, bool]:
+        """The rule for a failed attempt, and whether it says to restart."""
+        for index, rule in enumerate(self.rules):
+            conditions = [
+                (attempt.cause, rule.causes),
+                (attempt.exit_code, rule.exit_codes),
+                (signature, rule.signatures),
+            ]
+            if all(value in allowed for value, allowed in conditions if allowed):
+                return f"rules/{index}", rule.action == "restart"
+        # The usual cause is a log folder that does not exist, which no retry mends.
+        return "default", attempt.cause is not Cause.LAUNCH_FAILURE
+
+    @property
     def unused(self) -> list[str]:
         """The known fields that it sets, and that we do not act on."""
         names = [name for name in ("dag_dependencies", "dag_action", "nvrx") if getattr(self, name)]
@@ -142,6 +161,18 @@ def policy_of(attempt: Attempt) -> Policy | None:
     """The policy by which to decide about this attempt, if there is one."""
     policy = read_policy(attempt.comment)
     return policy if isinstance(policy, Policy) and policy.mode != "ignore" else None
+
+
+def may_restart(attempt: Attempt) -> bool:
+    """Whether the job's policy could ask for a restart after an end like this one."""
+    policy = policy_of(attempt)
+    if not policy or policy.auto_resume_mode != "requeue":
+        return False
+    if policy.mode == "observe" or policy.max_requeue_times == 0:
+        return False
+    if attempt.state is State.FAILED and attempt.cause not in HOPELESS:
+        return any(policy.action_for(attempt, one)[1] for one in (None, *patterns.SIGNATURES))
+    return attempt.state is State.SUCCEEDED and policy.requeue_on_completion
 
 
 def opts_in(comment: str | None) -> bool:

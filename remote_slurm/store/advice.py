@@ -26,12 +26,17 @@ def for_job(store: Store, job_id: JobId) -> list[Advice]:
     return _select(store, "job_id = ? ORDER BY incarnation, attempt", [job_id])
 
 
+def before(store: Store, key: AttemptKey) -> list[Advice]:
+    """The advice about the same job's earlier attempts, oldest first."""
+    return _select(store, "job_id = ? AND incarnation = ? AND attempt < ? ORDER BY attempt", key)
+
+
 def pending(store: Store) -> list[Advice]:
     return _select(store, "status = 'pending' ORDER BY decided_at")
 
 
 def save(store: Store, advice: Advice) -> None:
-    """Record a decision, in place of an earlier one about the attempt that events have overtaken."""
+    """Record a decision, in place of an earlier one that events have overtaken."""
     _write(store, advice, "recovery.advised")
 
 

@@ -1,0 +1,50 @@
+"""`policy check` and `policy schema`."""
+
+import json
+import os
+from pathlib import Path
+
+import click
+
+from remote_slurm.cli import output
+from remote_slurm.cli.options import config_option, json_option
+from remote_slurm.config.document import read_text
+from remote_slurm.operations.policy_check import check_comment, check_script
+from remote_slurm.recovery.policy import policy_schema
+
+
+@click.group()
+def policy() -> None:
+    """Check a recovery policy, or print its schema."""
+
+
+@policy.command()
+@click.argument("source", metavar="COMMENT_OR_FILE")
+@json_option
+@config_option
+def check(source: str, as_json: bool) -> None:
+    """Report every mistake in a comment, a file that holds one, or a batch script.
+
+    Give - to read standard input.
+    """
+    if "{" in source and not os.path.exists(source):
+        findings = check_comment(source)
+    else:
+        text = read_text(Path("/dev/stdin" if source == "-" else source))
+        is_script = text.lstrip().startswith("#")
+        findings = check_script(text) if is_script else check_comment(text.strip())
+    valid = all(finding.severity != "error" for finding in findings)
+    if as_json:
+        output.json_lines(findings)
+    else:
+        for finding in findings:
+            click.echo(output.visible(f"{finding.severity}: {finding.message}"))
+        click.echo("The policy is valid." if valid else "The policy is not valid.")
+    if not valid:
+        click.get_current_context().exit(1)
+
+
+@policy.command()
+def schema() -> None:
+    """Print the JSON Schema of a comment that holds a policy."""
+    click.echo(json.dumps(policy_schema(), indent=2))

@@ -1,0 +1,132 @@
+"""After a restart, mends the jobs that had given up on the restarted one, and tells of the rest."""
+
+from collections.abc import Iterator, Sequence
+
+from remote_slurm.cluster.dependants import Queued, queued_jobs
+from remote_slurm.cluster.observer import Observer
+from remote_slurm.cluster.restarter import Restarter
+from remote_slurm.config.settings import Config
+from remote_slurm.model.attempt import Attempt
+from remote_slurm.model.errors import NeverRan, OutcomeUnknown
+from remote_slurm.model.job_id import JobId
+from remote_slurm.model.records import Accounted
+from remote_slurm.model.restart import Step
+from remote_slurm.recovery import dependencies
+from remote_slurm.recovery.gates import outside_allowlists
+from remote_slurm.store import attempts, events, stops
+from remote_slurm.store.database import Store
+from remote_slurm.store.recovery_records import Records
+from remote_slurm.transport.base import Read
+
+FOLLOW_UPS = Records("follow_up", float)
+"""When a restart converged. Due until its dependants have been seen to."""
+_RETRY_SECONDS = 15
+_MOST_PARENTS = 500
+_MOST_STARTED = 500
+
+
+async def follow_up(
+    config: Config, store: Store, observer: Observer, read: Read, restarter: Restarter, now: float
+) -> None:
+    due = FOLLOW_UPS.due(store, now, _MOST_PARENTS)
+    parents = [attempt for key, _ in due if (attempt := attempts.get(store, key))]
+    if not parents or stops.is_paused(store):
+        return
+    queue = await queued_jobs(read)
+    told = await _already_started(observer, queue, parents)
+    repairs: dict[JobId, str] = {}
+    waiting = list(_broken(queue, parents))
+    for parent, child in waiting:
+        wanted = dependencies.renewed(child.dependency)
+        if child.state != "PENDING":
+            told.append((parent, child.job_id, "killed", "was cancelled when the attempt failed"))
+        elif why := outside_allowlists(config.controller, child.user, child.partition.split(",")):
+            mend = f"scontrol update JobId={child.job_id.base} Dependency={wanted}"
+            told.append((parent, child.job_id, "blocked", f"needs `{mend}`, but {why}"))
+        else:
+            repairs[child.job_id] = wanted
+    steps = await _repair(store, restarter, repairs, waiting, config.recovery.max_actions_per_tick)
+    unfinished = set()
+    for parent, child in waiting:
+        step = steps.get(child.job_id)
+        if step and step.verdict == "done":
+            told.append((parent, child.job_id, "repaired", "waits for the restarted job again"))
+        elif step and step.verdict == "refused":
+            told.append((parent, child.job_id, "blocked", f"could not be repaired: {step.said}"))
+        elif child.job_id in repairs:
+            unfinished.add(parent.key)
+    with store.transaction():
+        for parent, id, result, words in told:
+            if result == "repaired" or parent.key not in unfinished:
+                data = {"message": f"the dependant {id} {words}", "dependant": id, "result": result}
+                events.append(store, "recovery.dependant", data, parent)
+        for key, since in due:
+            again = key in unfinished and now < since + config.recovery.advice_lifetime
+            FOLLOW_UPS.put(store, key, since, now + _RETRY_SECONDS if again else None)
+
+
+def _broken(
+    queue: Sequence[Queued], parents: Sequence[Attempt]
+) -> Iterator[tuple[Attempt, Queued]]:
+    for child in queue:
+        if "(failed)" in child.dependency and child.state in ("PENDING", "CANCELLED"):
+            for parent in parents:
+                if dependencies.broken_by(child.dependency, parent.job_id):
+                    yield parent, child
+
+
+async def _repair(
+    store: Store,
+    restarter: Restarter,
+    repairs: dict[JobId, str],
+    waiting: Sequence[tuple[Attempt, Queued]],
+    most: int,
+) -> dict[JobId, Step]:
+    """Setting a dependency again does no harm, so one whose outcome is unknown is repeated."""
+    some = dict(list(repairs.items())[:most])
+    if not some or stops.is_paused(store):
+        return {}
+    parent_of = {child.job_id: parent for parent, child in waiting}
+    with store.transaction():
+        for id in some:
+            data = {
+                "message": f"the controller asked to repair the dependant {id}",
+                "task": "repair",
+            }
+            events.append(store, "recovery.command", data, parent_of[id])
+    steps = dict(zip(some, await restarter.set_dependencies(some), strict=True))
+    with store.transaction():
+        for id, step in steps.items():
+            data = {"message": str(step), "verdict": step.verdict}
+            events.append(store, "recovery.verdict", data, parent_of[id])
+    return steps
+
+
+async def _already_started(
+    observer: Observer, queue: Sequence[Queued], parents: Sequence[Attempt]
+) -> list[tuple[Attempt, JobId, str, str]]:
+    """Slurm forgets a dependency once it is met, but accounting keeps the command line."""
+    ends = {parent.key: parent.ended_at.timestamp() for parent in parents if parent.ended_at}
+    users, restarted = {p.user for p in parents}, {p.job_id.base for p in parents}
+    since = min(ends.values(), default=None)
+    started = [
+        job.job_id
+        for job in queue
+        if job.user in users and job.state != "PENDING" and job.job_id.base not in restarted
+        if since and job.started_at and job.started_at >= since
+    ]
+    try:
+        records = await observer.accounted(started[:_MOST_STARTED]) if started else []
+    except (NeverRan, OutcomeUnknown):
+        return []
+    lines = {
+        record.attempt.job_id: record.origin
+        for record in records
+        if isinstance(record, Accounted) and record.attempt.started_at
+    }
+    return [
+        (parent, id, "ran", "has already started, because the attempt ended")
+        for id, line in lines.items()
+        for parent in parents
+        if dependencies.starts_after_failure(line, parent.job_id)
+    ]

@@ -1,0 +1,76 @@
+"""Chooses the nodes that a restarted job should stay away from."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from remote_slurm.model.attempt import Attempt, Cause
+from remote_slurm.model.records import JobDetail, Node
+
+NODE_CAUSES = (Cause.NODE_FAILURE, Cause.BOOT_FAILURE)
+_MAY_BE_THE_NODE = (*NODE_CAUSES, Cause.EXIT_CODE, Cause.SIGNAL, Cause.HANG)
+_OUT_OF_USE = {"DOWN", "DRAIN", "FAIL", "NOT_RESPONDING", "FUTURE", "INVALID_REG", "RESERVED"}
+
+
+def suspects(failures: Iterable[Attempt], least: int) -> dict[str, int]:
+    """The nodes on which at least so many different jobs failed. An array is one job."""
+    jobs = defaultdict(set)
+    for attempt in failures:
+        if attempt.cause in _MAY_BE_THE_NODE:
+            for node in [attempt.failed_node] if attempt.failed_node else attempt.nodes or ():
+                jobs[node].add(attempt.job_id.base)
+    return {node: len(ids) for node, ids in jobs.items() if len(ids) >= least}
+
+
+def blamed(attempt: Attempt, suspected: Mapping[str, int], nodes: Sequence[Node]) -> list[str]:
+    """Those of the attempt's nodes that failed, then those on which jobs keep failing."""
+    own = attempt.nodes or ()
+    failed = []
+    if attempt.failed_node:
+        failed = [attempt.failed_node]
+    elif attempt.cause in NODE_CAUSES:
+        down = {node.name for node in nodes if {"DOWN", "NOT_RESPONDING"} & set(node.states)}
+        failed = [name for name in own if name in down or len(own) == 1]
+    pool = [node.name for node in nodes if attempt.partition in node.partitions]
+    # When jobs fail nearly everywhere, the nodes are not to blame.
+    if 2 * sum(name in suspected for name in pool) > len(pool):
+        return failed
+    repeated = [name for name in own if name in suspected and name not in failed]
+    return failed + sorted(repeated, key=lambda name: -suspected[name])
+
+
+def excludable(
+    attempt: Attempt, job: JobDetail, candidates: Collection[str], nodes: Sequence[Node], most: int
+) -> tuple[str, ...]:
+    """As many of the candidates as the job can do without, in their order."""
+    # Slurm does not tell us here which nodes a reservation has.
+    if job.reservation:
+        return ()
+    by_name = {node.name: node for node in nodes}
+    own = [by_name[name] for name in attempt.nodes or () if name in by_name]
+    spare = [
+        node
+        for node in nodes
+        if attempt.partition in node.partitions
+        and node.name not in (*job.excluded_nodes, *candidates)
+        and node not in own
+        and not _OUT_OF_USE & set(node.states)
+    ]
+    chosen: list[str] = []
+    for name in candidates:
+        bad = by_name.get(name)
+        if not bad or len(chosen) >= most or name in (*job.required_nodes, *job.excluded_nodes):
+            continue
+        # The job ran on its nodes, so it can run with an equal in the place of one.
+        if stand_in := next((node for node in spare if _can_replace(node, bad)), None):
+            spare.remove(stand_in)
+            chosen.append(name)
+    return tuple(chosen)
+
+
+def _can_replace(node: Node, other: Node) -> bool:
+    return (
+        node.cpus >= other.cpus
+        and node.memory_mb >= other.memory_mb
+        and set(node.features) >= set(other.features)
+        and other.gres in ("", node.gres)
+    )

@@ -1,0 +1,337 @@
+"""Seeded schedules of failures, people and faults: `python -m tests.recovery.simulation 10000`.
+
+The controller and the watchdog can die at any wait and any SQL statement. A script can be lost,
+delayed, cut off or killed at any step, and each of its requests can be lost or delayed.
+
+Slurm has no compare-and-swap, so one thing is left out, as docs/recovery.md says: while a request
+of ours is on its way, a job that somebody else requeued does not move on, and nobody holds it.
+"""
+
+import random
+import sys
+from collections import Counter
+from contextlib import suppress
+
+import structlog
+
+from remote_slurm.model.errors import NeverRan, OutcomeUnknown, Unavailable
+from remote_slurm.model.job_id import JobId
+from remote_slurm.store import advice, stops
+from remote_slurm.store.database import Store
+from tests.recovery import slurm_model
+from tests.recovery.slurm_model import LIVE, REQUEUE_HOLD
+from tests.recovery.world import WATCHED, World, comment, finish
+
+CREDENTIAL_LIFETIME = 300
+FAULTY_TICKS = 16
+FATES = ["FAILED", "FAILED", "TIMEOUT", "PREEMPTED", "hang"]
+
+
+class Crash(BaseException):
+    pass
+
+
+class Violation(AssertionError):
+    pass
+
+
+class MortalStore(Store):
+    statements_left = None
+
+    def execute(self, sql, parameters=()):
+        if self.statements_left is not None:
+            self.statements_left -= 1
+            if self.statements_left < 0:
+                self.statements_left = None
+                raise Crash
+        return super().execute(sql, parameters)
+
+
+class Life:
+    """What is to befall one job, and what has."""
+
+    def __init__(self, job, cap, fates):
+        self.job, self.cap, self.fates = job, cap, fates
+        self.recoverable = cap > 0 and sum(fate != "PREEMPTED" for fate in fates) <= cap
+        self.hung = self.stopped = self.requeued_by_others = self.held_by_person = False
+        self.spent = 0
+
+
+class Schedule(World):
+    def __init__(self, seed, counts):
+        self.random = chance = random.Random(seed)
+        self.patient = chance.random() < 0.8
+        recovery = {
+            "eager_requeue": chance.random() < 0.4,
+            "backoff": chance.choice(["30s", "200s"]),
+            "advice_lifetime": "7d" if self.patient else "5m",
+            "max_actions_per_tick": chance.choice([1, 100]),
+            "watchdog": {"timeout": chance.choice(["20s", "10m"])},
+        }
+        self.counts, self.faults, self.nested = counts, 0, False
+        self.scripts_under_way, self.requests_under_way, self.cancels = {}, [], []
+        super().__init__(recovery, {"poll_interval": "60s"}, MortalStore)
+        self.slurm.min_job_age = 0 if self.patient else 300
+        self.faults, self.meddling = (
+            chance.choice([0.05, 0.15, 0.3]),
+            chance.choice([0, 0.02, 0.08]),
+        )
+        self.lives = {}
+        for _ in range(chance.randint(1, 2)):
+            cap, fates = chance.randint(0, 3), chance.choices(FATES, k=chance.randint(1, 3))
+            policy = {"max_requeue_times": cap, "anomaly_detection_config": WATCHED}
+            if stuck := chance.random() < 0.1:
+                policy["checkpoint"] = {"path": "never-saved"}
+                cap, fates = 4, ["FAILED"] * 4
+                policy["max_requeue_times"] = cap
+            job = self.slurm.submit(comment=comment(**policy))
+            self.lives[job.id] = life = Life(job, cap, fates)
+            life.recoverable &= self.patient and not stuck
+
+    def happens(self, probability, name):
+        if hit := self.random.random() < probability:
+            self.counts[name] += 1
+        return hit
+
+    def require(self, condition, violation):
+        if not condition:
+            raise Violation(violation)
+
+    # The cluster and its people.
+
+    def pass_time(self, seconds):
+        self.slurm.now += seconds
+        self.slurm.purge()
+        due = [one for one in self.requests_under_way if one[0] <= self.slurm.now]
+        for one in due:
+            self.requests_under_way.remove(one)
+        for lands, name, order, request in sorted(due, key=lambda one: one[0]):
+            now, self.slurm.now = self.slurm.now, lands
+            self.land(name, order, request)
+            self.slurm.now = now
+        for script in list(self.scripts_under_way):
+            while script in self.scripts_under_way and self.random.random() < 1 - self.faults:
+                self.advance(script)
+        while self.cancels and self.random.random() < 1 - self.faults:
+            self.slurm.cancel(self.cancels.pop())
+        for life in self.lives.values():
+            if life.job.id in self.slurm.jobs:
+                self.live(life, seconds)
+
+    def is_targeted(self, job):
+        orders = [order for some in self.scripts_under_way.values() for order in some]
+        orders += [one[2] for one in self.requests_under_way]
+        return any(order.job_id == job.id for order in orders)
+
+    def live(self, life, seconds):
+        job, slurm, eager = life.job, self.slurm, not self.faults
+        if job.completing and (eager or self.random.random() < 0.7):
+            slurm.clean_up(job)
+        if life.requeued_by_others and self.is_targeted(job):
+            return
+        if slurm.start(job):
+            life.hung = life.requeued_by_others = False
+        if job.state == "RUNNING" and not life.hung:
+            job.log_size += bool(seconds)
+            if eager or self.random.random() < 0.5:
+                fate = life.fates.pop() if life.fates else "COMPLETED"
+                life.hung = fate == "hang"
+                if not life.hung:
+                    slurm.end(job, fate, int(fate == "FAILED"))
+        if self.faults and self.random.random() < self.meddling:
+            self.meddle(life)
+
+    def meddle(self, life):
+        job, slurm = life.job, self.slurm
+        deed = self.random.choice(["scancel", "cancel", "cancel", "requeue", "requeuehold", "hold"])
+        claimed = any(name.startswith(f"{job.id}-{job.restarts}-") for name in self.claims)
+        if life.stopped or ("hold" in deed and (self.is_targeted(job) or claimed)):
+            return
+        self.counts[f"person: {deed}"] += 1
+        life.recoverable = False
+        if deed == "scancel":
+            slurm.cancel(job.id)
+        elif deed == "cancel":
+            # The command is another process, which does not die with the controller.
+            doom, self.store.statements_left = self.store.statements_left, None
+            stops.record(self.store, JobId(job.id))
+            self.store.statements_left = doom
+            life.stopped = True
+            self.cancels.append(job.id)
+        elif deed == "hold" and job.state == "PENDING" and not job.held:
+            slurm.hold(job.id)
+            life.held_by_person = True
+        elif "requeue" in deed and not slurm.requeue(job.id, hold=deed == "requeuehold"):
+            life.requeued_by_others, life.held_by_person = True, deed == "requeuehold"
+
+    # The way from the controller to slurmctld.
+
+    def interrupt(self):
+        if not self.faults:
+            return
+        if self.random.random() < 0.3:
+            self.pass_time(self.random.choice([0, 1, 5]))
+        if not self.nested and self.random.random() < 0.02:
+            self.patrol()
+        if self.happens(self.faults / 10, "crash while waiting"):
+            raise Crash
+        if self.happens(self.faults / 10, "read failed"):
+            raise Unavailable("no answer")
+
+    async def clock(self):
+        with suppress(Unavailable):
+            self.interrupt()
+        return self.slurm.now
+
+    async def run(self, orders, deadline):
+        self.require(not stops.is_paused(self.store), "acted while paused")
+        for order in orders:
+            stopped = self.lives[order.job_id].stopped
+            self.require(not (stopped and order.task.requeues), "revived cancel")
+        if self.happens(self.faults / 2, "script never ran"):
+            raise NeverRan("no login")
+        if self.happens(self.faults / 2, "script lost"):
+            raise OutcomeUnknown("no reply")
+        script = slurm_model.guarded_script(self.slurm, self.claims, orders, deadline, self.call)
+        self.scripts_under_way[script] = orders
+        while True:
+            if self.happens(self.faults / 4, "link cut"):
+                raise OutcomeUnknown("the link was cut")
+            if self.happens(self.faults / 8, "crash during script"):
+                raise Crash
+            if self.faults and self.random.random() < 0.3:
+                del self.scripts_under_way[script]
+                self.scripts_under_way[None] = orders
+                self.pass_time(self.random.choice([0, 1, 1, 70]))
+                self.scripts_under_way[script] = self.scripts_under_way.pop(None)
+            if (result := self.advance(script)) is not None:
+                if isinstance(result, Exception):
+                    raise result
+                return result
+
+    def advance(self, script):
+        """Take a script one step on. Returns its result once it has one."""
+        if script is None:
+            return None
+        result = OutcomeUnknown("the login node died")
+        try:
+            if not self.happens(self.faults / 10, "script killed"):
+                return next(script)
+        except StopIteration as stop:
+            result = stop.value
+        except Unavailable as error:
+            result = error
+        del self.scripts_under_way[script]
+        return result
+
+    def call(self, name, order, request):
+        if self.happens(self.faults / 3, f"{name} lost"):
+            return "unknown", None
+        if order and self.happens(self.faults, f"{name} delayed"):
+            lands = self.slurm.now + self.random.randint(1, CREDENTIAL_LIFETIME)
+            self.requests_under_way.append((lands, name, order, request))
+            return "unknown", None
+        reply = self.land(name, order, request) if order else request()
+        return ("unknown", None) if self.happens(self.faults / 3, "reply lost") else ("done", reply)
+
+    def land(self, name, order, request):
+        life = self.lives[order.job_id]
+        job = life.job
+        restarts, state, held = job.restarts, job.state, job.held
+        reply = request()
+        if job.restarts != restarts:
+            self.counts["restart"] += 1
+            self.require(state != "CANCELLED", "revived cancel")
+            self.require(restarts == order.attempt, "double restart")
+            self.require(state != "RUNNING" or life.hung, "restarted a healthy job")
+            life.spent += state != "PREEMPTED"
+            self.require(life.cap and life.spent <= life.cap, "exceeded budget")
+            life.held_by_person = False
+        if held and not job.held:
+            self.require(not life.held_by_person, "released a person's hold")
+        return reply
+
+    # The schedule.
+
+    def survive(self, work):
+        """Returns whether the process lived."""
+        try:
+            with suppress(NeverRan, OutcomeUnknown):
+                work()
+        except Crash:
+            return False
+        return True
+
+    def patrol(self):
+        self.nested, doom, self.store.statements_left = True, self.store.statements_left, None
+        if self.faults and self.random.random() < self.faults:
+            self.store.statements_left = self.random.randrange(20)
+        if None not in self.scripts_under_way:
+            self.survive(lambda: finish(self.watchdog.round()))
+        self.nested, self.store.statements_left = False, doom
+
+    def play(self):
+        for _ in range(FAULTY_TICKS):
+            self.pass_time(self.random.choice([1, 15, 60, 60, 130, 400]))
+            if self.random.random() < 0.3:
+                self.patrol()
+            stops.set_paused(self.store, self.happens(self.faults / 5, "pause"))
+            if self.random.random() < self.faults:
+                self.store.statements_left = self.random.randrange(120)
+            lived = self.survive(self.tick)
+            self.store.statements_left = None
+            if not lived:
+                self.counts["crash"] += 1
+                self.boot(acting=self.random.random() < 0.9)
+        self.faults = 0
+        stops.set_paused(self.store, False)
+        if self.random.random() < 0.3:
+            # The controller stays down, and the watchdog alone must free every job.
+            for _ in range(4):
+                self.pass_time(400)
+                self.patrol()
+            self.check_nothing_is_left()
+        self.boot()
+        quiet = 0
+        for _ in range(80):
+            self.pass_time(150)
+            self.tick()
+            jobs = self.slurm.jobs.values()
+            busy = any(job.completing or (job.state in LIVE and not job.held) for job in jobs)
+            quiet = (
+                0 if busy or advice.pending(self.store) or self.requests_under_way else quiet + 1
+            )
+            if quiet == 2:
+                break
+        self.check_nothing_is_left()
+        self.require(not advice.pending(self.store), "advice pending for ever")
+        for life in self.lives.values():
+            self.counts["recoverable job"] += life.recoverable
+            self.require(not life.recoverable or life.job.state == "COMPLETED", "not recovered")
+
+    def check_nothing_is_left(self):
+        for life in self.lives.values():
+            job = life.job
+            in_hold = job.state == "PENDING" and job.reason == REQUEUE_HOLD
+            self.require(not in_hold or life.held_by_person, "stranded hold")
+            self.require(not (life.stopped and job.state in LIVE), "revived cancel")
+
+
+def simulate(seeds):
+    """What befell the schedules. Raises Violation, with its seed, at the first that goes wrong."""
+    counts = Counter()
+    with structlog.testing.capture_logs() as logs:
+        for seed in seeds:
+            try:
+                Schedule(seed, counts).play()
+            except Exception as error:
+                error.add_note(f"seed {seed}")
+                raise
+            counts["schedule"] += 1
+            logs.clear()
+    return counts
+
+
+if __name__ == "__main__":
+    for what, count in sorted(simulate(range(*map(int, sys.argv[1:]))).items()):
+        print(f"{count:8,} {what}")

@@ -1,0 +1,142 @@
+"""The real tracker, recovery, watchdog and store, around the model of Slurm, with no faults."""
+
+import functools
+import json
+import sqlite3
+import tempfile
+from pathlib import Path
+
+from remote_slurm.config.settings import load_config
+from remote_slurm.controller.recovery import Recovery
+from remote_slurm.controller.tracker import Tracker
+from remote_slurm.controller.watchdog import Watchdog
+from remote_slurm.model.job_id import JobId
+from remote_slurm.model.restart import Step
+from remote_slurm.operations.explain import story
+from remote_slurm.store import advice
+from remote_slurm.store.database import Store, open_store
+from remote_slurm.transport.base import Done
+from tests.recovery.slurm_model import ModelObserver, Slurm, guarded_script
+
+WATCHED = {"log_based_timeout_enabled": True, "log_based_timeout_threshold_pretraining": 100}
+
+
+def comment(**policy):
+    return json.dumps({"APS": {"auto_resume_mode": "requeue", **policy}}, separators=(",", ":"))
+
+
+def finish(coroutine):
+    """Nothing in the model waits, so no event loop is needed."""
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        return stop.value
+    raise AssertionError("the model is not meant to wait")
+
+
+@functools.cache
+def _empty_store():
+    with tempfile.TemporaryDirectory() as folder:
+        config = load_config({"cluster": "lab", "transport": "local", "state_dir": folder})
+        with open_store(config) as store:
+            store.connection.backup(copy := sqlite3.connect(":memory:"))
+            return copy
+
+
+class World:
+    """It is its own restarter, clock and reader of files."""
+
+    def __init__(self, recovery=None, controller=None, store_class=Store):
+        sections = {"controller": {"partitions": ["main"], **(controller or {})}}
+        sections["recovery"] = recovery or {}
+        self.config = load_config({"cluster": "lab", "transport": "local", **sections})
+        _empty_store().backup(connection := sqlite3.connect(":memory:", isolation_level=None))
+        self.store = store_class(connection, Path("memory"), "lab")
+        self.slurm, self.claims, self.files = Slurm(), set(), {}
+        self.requests, self.scripts, self.reads = [], 0, 0
+        self.observer = ModelObserver(self.slurm, self.interrupt)
+        self.watchdog = Watchdog(self.config, self.store, self.observer, self.clock, self)
+        self.boot()
+
+    def boot(self, acting=True):
+        self.tracker = Tracker(self.config.controller, self.store, self.observer)
+        parts = self.config, self.store, self.observer, self.read, self.clock
+        self.recovery = Recovery(*parts, self if acting else None)
+
+    def tick(self, seconds=0):
+        self.slurm.now += seconds
+        finish(self.tracker.census())
+        finish(self.tracker.detail())
+        finish(self.recovery.tick())
+
+    def interrupt(self):
+        """Called wherever the controller waits."""
+
+    async def clock(self):
+        self.interrupt()
+        return self.slurm.now
+
+    async def read(self, commands, timeout):
+        self.interrupt()
+        self.reads += 1
+        return [Done(0, self._answer(command.argv), b"") for command in commands]
+
+    def _answer(self, argv):
+        if argv[0] == "squeue":
+            return b""
+        path, length = argv[4], int(argv[-1])
+        if job := self.slurm.jobs.get(Path(path).stem):
+            self.files.setdefault(path, None)
+        if path not in self.files:
+            return b"missing\n"
+        data, modified = self.files[path] or (b"." * job.log_size, 0)
+        if isinstance(data, str):
+            return f"{data}\n".encode()
+        start = max(len(data) - length, 0)
+        return b"%d %d 1 %d\n%b" % (len(data), modified, start, data[start:])
+
+    def call(self, name, order, request):
+        self.requests += [(name, order.job_id)] if order else []
+        return "done", request()
+
+    async def run(self, orders, deadline):
+        self.scripts += 1
+        script = guarded_script(self.slurm, self.claims, orders, deadline, self.call)
+        try:
+            while True:
+                next(script)
+        except StopIteration as stop:
+            return stop.value
+
+    async def set_dependencies(self, wanted):
+        return [Step(command="update", verdict="done") for _ in wanted]
+
+    async def tidy(self):
+        pass
+
+    def running(self, job=None, **policy):
+        """A new job, or the next attempt of one, once it has started."""
+        job = job or self.slurm.submit(comment=comment(**policy))
+        self.slurm.clean_up(job) if job.completing else None
+        self.slurm.now = max(self.slurm.now, job.begin)
+        assert self.slurm.start(job), job
+        return job
+
+    def ended(self, job=None, state="FAILED", exit_code=1, **policy):
+        job = job if job and job.state == "RUNNING" else self.running(job, **policy)
+        self.slurm.now += 5
+        self.slurm.end(job, state, exit_code)
+        self.slurm.clean_up(job)
+        return job
+
+    def write(self, job, text, mode="a"):
+        path = f"/work/{job.id}.out"
+        before = self.files.get(path) if mode == "a" else None
+        self.files[path] = (before[0] if before else b"") + text.encode(), self.slurm.now
+
+    def advice(self, job):
+        return advice.for_job(self.store, JobId(job.id))
+
+    def told(self, job):
+        chapters = story(self.store, JobId(job.id))
+        return "\n".join(f"{head}: {text}" for one in chapters for head, text in one.lines)
