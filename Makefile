@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test lint fast containers demo bench schema pins
+.PHONY: test lint fast containers demo demo-stop bench schema pins
 
 test: lint fast containers
 
@@ -21,14 +21,18 @@ containers: .venv/ready
 	$(BIN)/pytest -q -n 5 --dist loadfile --durations 10 integration
 
 demo: .venv/ready
-	$(BIN)/python -m integration.demo $(if $(KEEP),--keep)
+	$(BIN)/python -m integration.demo $(if $(KEEP),keep)
 
-bench: .venv/ready
-	$(BIN)/python -m integration.bench $(ONLY)
+demo-stop: .venv/ready
+	$(BIN)/python -m integration.demo stop
+
+bench: .bench/ready
+	.bench/bin/python -m integration.bench $(ONLY)
 
 schema: .venv/ready
 	$(BIN)/remote-slurm config schema > schema/config.json
 	$(BIN)/remote-slurm policy schema > schema/policy.json
+	$(BIN)/python -m remote_slurm.publish.schema > schema/event.json
 
 pins:
 	$(BIN)/pip freeze --exclude-editable > pins.txt
@@ -36,4 +40,11 @@ pins:
 .venv/ready: pyproject.toml pins.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint pins.txt --editable '.[test]'
+	touch $@
+
+# The peers are installed for the benchmark only.
+.bench/ready: pyproject.toml pins.txt
+	$(PYTHON) -m venv .bench
+	.bench/bin/pip install --quiet --constraint pins.txt --editable . \
+		seamm-scheduler==2026.10.5 'qtoolkit[remote]==0.1.7'
 	touch $@

@@ -36,6 +36,10 @@ def _nameable(ids: Iterable[JobId]) -> list[object]:
     return [id.base if id.is_range else id for id in ids]
 
 
+def census_query(table: Table) -> list[str]:
+    return ["squeue", "--all", "--states=all", "--sort=i", *table.squeue_options()]
+
+
 def output_of(command: Command, done: Done) -> bytes:
     """What a query printed, unless it failed. Exit status 0 alone does not prove an answer."""
     if missing := missing_program(command, done):
@@ -126,11 +130,10 @@ class CliObserver:
         self, selections: list[list[str]], *, remember: bool = False
     ) -> list[Attempt | SetAside]:
         table = Table(queue.FIELDS)
-        squeue = ["squeue", "--all", "--states=all", "--sort=i", *table.squeue_options()]
         known = self._rows.get
         rows = {
             row: known(row) or queue.queue_row(row, self._cluster)
-            for data in await self._ask([*squeue, *options] for options in selections)
+            for data in await self._ask([*census_query(table), *options] for options in selections)
             for row in table.squeue_rows(data)
         }
         if remember:
@@ -175,7 +178,7 @@ class CliObserver:
         try:
             return await self._sacct([[f"--state={_ENDED}", *window]])
         except Unavailable as error:
-            if "Too wide" not in str(error) or end - start < timedelta(seconds=30):
+            if "Too wide" not in str(error) or end - start < timedelta(seconds=4):
                 raise
         middle = start + (end - start) / 2
         return await self.ended_between(start, middle) + await self.ended_between(middle, end)

@@ -28,7 +28,7 @@ _UPSERT = (
 def select(store: Store, where: str, parameters: Sequence[object] = ()) -> list[Attempt]:
     """`where` is SQL of our own, never a user's text, and may end in ORDER BY and LIMIT."""
     rows = store.execute(f"SELECT data FROM attempts WHERE {where}", parameters)
-    return [serial.loads(data, Attempt) for (data,) in rows]
+    return [store.decode(data, Attempt) for (data,) in rows]
 
 
 def get(store: Store, key: AttemptKey) -> Attempt | None:
@@ -59,14 +59,14 @@ def changed_since(store: Store, sequence: int, limit: int) -> list[tuple[int, At
         "SELECT sequence, data FROM attempts WHERE sequence > ? ORDER BY sequence LIMIT ?",
         [sequence, limit],
     )
-    return [(number, serial.loads(data, Attempt)) for number, data in rows]
+    return [(number, store.decode(data, Attempt)) for number, data in rows]
 
 
 def listed(store: Store, only: Filter) -> Iterator[Attempt]:
     where, parameters = only.where("(ended_at IS NULL OR ended_at >= ?)")
     order = "base, incarnation, length(job_id), job_id, attempt"
     sql = f"SELECT data FROM attempts WHERE {where} ORDER BY {order}"
-    return (serial.loads(data, Attempt) for (data,) in store.execute(sql, parameters))
+    return (store.decode(data, Attempt) for (data,) in store.execute(sql, parameters))
 
 
 def save(store: Store, attempt: Attempt) -> None:
@@ -125,7 +125,7 @@ def siblings(store: Store, attempt: Attempt) -> Iterator[Attempt]:
         "AND type LIKE 'attempt.%' ORDER BY sequence DESC LIMIT 20",
         [attempt.job_id.base, attempt.user],
     )
-    parts = (serial.loads(data, Attempt) for (data,) in rows)
+    parts = (store.decode(data, Attempt) for (data,) in rows)
     return (part for part in parts if part.submitted_at == attempt.submitted_at)
 
 

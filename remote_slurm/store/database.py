@@ -8,11 +8,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from remote_slurm.config.settings import Config
-from remote_slurm.model.errors import ConfigError, StoreError
+from remote_slurm.model import serial
+from remote_slurm.model.errors import ConfigError, StoreError, UsageError
 
+T = TypeVar("T")
 FORMAT = 1
 FILE_NAME = "store.sqlite"
 
@@ -48,6 +50,13 @@ class Store:
             self.connection.rollback()
             raise
 
+    def decode(self, text: str, kind: type[T]) -> T:
+        """A value that was stored as JSON."""
+        try:
+            return serial.loads(text, kind)
+        except (ValueError, KeyError, TypeError, UsageError) as error:
+            raise StoreError(_explain(self.path, error)) from error
+
     def get(self, name: str) -> str | None:
         """One of the store's named values."""
         rows = self.execute("SELECT value FROM facts WHERE name = ?", [name])
@@ -73,8 +82,9 @@ class Store:
             os.close(lock)
 
 
-def _explain(path: Path, error: sqlite3.Error) -> str:
-    name = error.sqlite_errorname
+def _explain(path: Path, error: Exception) -> str:
+    # A value that cannot be decoded is the one failure that SQLite has no name for.
+    name = getattr(error, "sqlite_errorname", "SQLITE_CORRUPT")
     if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
         return f"{path} is damaged ({error}). Move it away and restore a backup."
     if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):

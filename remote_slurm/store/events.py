@@ -1,6 +1,5 @@
 """The outbox: every event, in the order of its commit."""
 
-import json
 import time
 import uuid
 from collections.abc import Iterator
@@ -48,7 +47,7 @@ def page(store: Store, after: int, limit: int, only: Filter | None = None) -> li
             type=type,
             cluster=store.cluster,
             job_id=job_id,
-            data=json.loads(data),
+            data=store.decode(data, dict),
         )
         for sequence, id, moment, type, job_id, data in rows
     ]
