@@ -1,7 +1,8 @@
 """The steps of a submission, through Slurm's commands on the login node."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
 
 from attrs import evolve, frozen
 
@@ -9,7 +10,7 @@ from remote_slurm.cluster import sbatch_options
 from remote_slurm.cluster.environment import missing_program, query, query_script
 from remote_slurm.cluster.observer import Observer
 from remote_slurm.cluster.sbatch_options import Option
-from remote_slurm.cluster.sbatch_program import Program, Step
+from remote_slurm.cluster.sbatch_program import Program, Step, resources
 from remote_slurm.cluster.submitter import Accepted, Request
 from remote_slurm.decode import messages
 from remote_slurm.model.errors import (
@@ -25,6 +26,7 @@ from remote_slurm.transport.base import Command, Done, Transport
 _SBATCH = Command(["sbatch"])
 # With a full queue, sbatch sleeps and retries for two minutes.
 _TIMEOUT = 150
+_ENDED_EARLY = "the shell on the login node ended early"
 _SUBMITTED = re.compile(
     r"([1-9][0-9]{0,9})(?:;(\S+))?|Submitted batch job ([1-9][0-9]{0,9})(?: on cluster (\S+))?"
 )
@@ -43,6 +45,7 @@ printf '%s\\n' "$2" >>"$file"
 case $2 in 0[0-3]*) tail -n 10000 "$file" >"$file.$$" && mv "$file.$$" "$file"; esac
 exit 0"""
 
+_UP = {b"idle", b"mix", b"alloc", b"comp", b"plnd"}
 _PROBE_NAME = "remote-slurm-check"
 _PROBE = (
     Option("job-name", _PROBE_NAME),
@@ -64,23 +67,29 @@ class CliSubmitter:
 
     async def check(self, requests: Sequence[Request]) -> list[str | RemoteSlurmError]:
         verdicts: list[str | RemoteSlurmError] = []
-        for request, reply in zip(requests, await self._run(requests, ["check"]), strict=True):
+        for reply in await self._run(requests, ["check"]):
             if isinstance(reply, RemoteSlurmError):
                 verdicts.append(NeverRan(str(reply)))
+            elif not reply[1].status:
+                verdicts.append(_said(reply[1]))
             else:
-                done = reply[1]
-                failure = await self._judge_check(request, done) if done.status else None
-                verdicts.append(failure or messages.words(done.stderr + done.stdout))
+                verdicts.append(_check_failure(reply[1]) or _undecided(reply[1]))
         return verdicts
 
     async def submit_held(self, requests: Sequence[Request]) -> list[Accepted | RemoteSlurmError]:
         verdicts: dict[int, Accepted | RemoteSlurmError] = {}
+        probed: dict[Hashable, RemoteSlurmError | None] = {}
         for index, reply in enumerate(await self._run(requests, ["check", "hold"])):
             if isinstance(reply, RemoteSlurmError) or reply[0] == "hold":
                 verdicts[index] = await self._judge(reply)
-            elif not reply[1].status:
-                verdicts[index] = OutcomeUnknown("the shell on the login node was killed")
-            elif failure := await self._judge_check(requests[index], reply[1]):
+                continue
+            done = reply[1]
+            failure = _check_failure(done) if done.status else OutcomeUnknown(_ENDED_EARLY)
+            if failure and messages.sbatch_reason(_said(done)) == messages.NO_SUCH_NODES:
+                if (asked := resources(requests[index])) not in probed:
+                    probed[asked] = await self._second_opinion(requests[index], failure)
+                failure = probed[asked]
+            if failure:
                 verdicts[index] = failure
         if undecided := [index for index in range(len(requests)) if index not in verdicts]:
             try:
@@ -100,32 +109,20 @@ class CliSubmitter:
         otherwise: RemoteSlurmError
         if stopped is None:
             said = messages.words(done.stderr[-500:])
-            otherwise = OutcomeUnknown(f"the shell on the login node ended early. {said}".strip())
+            otherwise = OutcomeUnknown(f"{_ENDED_EARLY}\n{said}".strip())
         elif stopped.strip():
             otherwise = NeverRan(f"cannot create submit.log_dir: {messages.words(stopped)}")
         else:
             otherwise = Unavailable("not sent, because slurmctld had stopped answering")
         return [last.get(index, otherwise) for index in range(len(requests))]
 
-    async def _judge_check(self, request: Request, done: Done) -> RemoteSlurmError | None:
-        """None if sbatch may well accept what `--test-only` did not."""
-        said = messages.words(done.stderr + done.stdout)
-        if messages.sbatch_reason(said) == messages.NO_SUCH_NODES:
-            try:
-                if await self._fits_nodes_that_are_down(request):
-                    return None
-            except RemoteSlurmError as error:
-                return NeverRan(f"{said}\nCould not learn whether that is only for now: {error}")
-        return missing_program(_SBATCH, done) or messages.check_failure(said)
-
-    async def _fits_nodes_that_are_down(self, request: Request) -> bool:
+    async def _second_opinion(
+        self, request: Request, refusal: RemoteSlurmError
+    ) -> RemoteSlurmError | None:
         """`--test-only` counts only the nodes that are up, and so refuses all during maintenance.
 
         Only an unheld job gets the true test. This one has the script's options but no commands.
         """
-        (nodes,) = await self._transport.read([query("sinfo", "--all", "--noheader", "-o", "%t")])
-        if set(nodes.stdout.split()) <= {b"idle", b"mix", b"alloc"}:
-            return False
         probe = evolve(
             request,
             script=f"#!/bin/sh\n{sbatch_options.header(request.script)}\n",
@@ -133,19 +130,26 @@ class CliSubmitter:
             defaults={},
             comment=_PROBE_NAME,
         )
-        (reply,) = await self._run([probe], ["probe"])
-        verdict = await self._judge(reply)
+        try:
+            states = await self._ask(query("sinfo", "--all", "--noheader", "--format=%t"))
+            if {state.rstrip(b"+-") for state in states.split()} <= _UP:
+                return refusal
+            verdict = await self._judge(*await self._run([probe], ["probe"]))
+        except RemoteSlurmError as error:
+            verdict = error
         if isinstance(verdict, Accepted):
-            await self._change(query("scancel", verdict.job_id))
-        elif not isinstance(verdict, Refused):
-            raise verdict
-        return isinstance(verdict, Accepted)
+            with suppress(RemoteSlurmError):
+                await self._change(query("scancel", verdict.job_id))
+            return None
+        if isinstance(verdict, Refused):
+            return verdict
+        return NeverRan(f"{refusal}\nCould not learn whether that is only for now: {verdict}")
 
     async def _judge(self, reply: _Reply) -> Accepted | RemoteSlurmError:
         if isinstance(reply, RemoteSlurmError):
             return reply
         done = reply[1]
-        said = messages.words(done.stdout + done.stderr)
+        said = _said(done)
         lines = messages.words(done.stdout).splitlines()
         found = [match for line in lines if (match := _SUBMITTED.fullmatch(line.strip()))]
         jobs = {(match[1] or match[3], match[2] or match[4]) for match in found}
@@ -219,3 +223,19 @@ class CliSubmitter:
         if done.status:
             raise missing_program(command, done) or Unavailable(messages.words(done.stderr))
         return done.stdout
+
+
+def _said(done: Done) -> str:
+    return "\n".join(filter(None, map(messages.words, (done.stdout, done.stderr))))
+
+
+def _check_failure(done: Done) -> RemoteSlurmError | None:
+    return missing_program(_SBATCH, done) or messages.check_failure(_said(done))
+
+
+def _undecided(done: Done) -> str | RemoteSlurmError:
+    """A dry run that failed although sbatch might queue the job."""
+    said = _said(done)
+    if messages.refusal(messages.sbatch_reason(said)):
+        return f"{said}\nThe job could not start now, but sbatch may queue it."
+    return NeverRan(said or "sbatch --test-only failed without a message")

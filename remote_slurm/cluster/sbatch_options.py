@@ -7,6 +7,8 @@ from attrs import frozen
 
 from remote_slurm.model.errors import UsageError
 
+MAX_LENGTH = 100_000
+
 # Each long name, and after a slash its letter. Sites add options of their own, which pass through.
 _FLAGS = """
     consolidate-segments contiguous external help/h hold/H ignore-pbs no-requeue overcommit/O
@@ -42,15 +44,17 @@ _NEXT_COMPONENT = re.compile(r"\s*(?:hetjob|packjob)(?!\S)", re.IGNORECASE)
 @frozen
 class Option:
     name: str
-    """The whole long name, without dashes. `:` begins the next part of a heterogeneous job."""
+    """The whole long name, without dashes. `:` begins the next part of a heterogeneous job.
+
+    A letter that we do not know keeps its dash.
+    """
     value: str | None = None
 
     @property
     def word(self) -> str:
-        if self.name == ":":
+        if self.name[0] in ":-":
             return self.name
-        dashes = "-" if len(self.name) == 1 else "--"
-        return dashes + self.name + ("" if self.value is None else f"={self.value}")
+        return f"--{self.name}" + ("" if self.value is None else f"={self.value}")
 
 
 def header(script: str) -> str:
@@ -66,8 +70,10 @@ def has_foreign_directives(script: str) -> bool:
 
 
 def from_script(script: str) -> tuple[Option, ...]:
-    words = []
-    for line in _DIRECTIVE.findall(header(script)):
+    lines, words = _DIRECTIVE.findall(header(script)), []
+    if sum(map(len, lines)) > MAX_LENGTH:
+        raise UsageError(f"the #SBATCH lines exceed the limit of {MAX_LENGTH:,} characters")
+    for line in lines:
         if separator := _NEXT_COMPONENT.match(line):
             words.append(":")
         words += _split(line[separator.end() :] if separator else line)
@@ -117,11 +123,11 @@ def _parse(words: list[str]) -> Iterator[Option | str]:
         if word == ":":
             yield Option(word)
             continue
-        if word.startswith("--") and word[2:3] not in "=":
+        if word.startswith("--") and word[2:3].isalnum():
             typed, equals, value = word[2:].partition("=")
             name, value = _completed(typed), value if equals else None
         elif word.startswith("-") and word[1:2] not in "-":
-            name, value = _LETTERS.get(word[1], word[1]), word[2:] or None
+            name, value = _LETTERS.get(word[1], word[:2]), word[2:] or None
             if value and _KINDS.get(name, _FLAGS) is _FLAGS:
                 words.append(f"-{value}")
                 value = None
@@ -133,7 +139,7 @@ def _parse(words: list[str]) -> Iterator[Option | str]:
                 yield f"sbatch's option {word} needs a value"
                 return
             value = words.pop()
-        elif value is None and name not in _KINDS and words and words[-1][:1] not in "-:":
+        elif word == f"--{name}" and name not in _KINDS and words and words[-1][:1] not in "-:":
             # Joined to the site's option, the word cannot be mistaken for the script's path.
             value = words.pop()
         yield Option(name, value)

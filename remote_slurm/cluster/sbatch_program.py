@@ -50,7 +50,7 @@ class Program:
             run = {step: f"_rs_job {_FLAGS[step]}; _rs_end {index} {step}" for step in steps}
             if "check" in steps and "hold" in steps:
                 # The check adds only Slurm's test of the resources, so one pass serves its like.
-                passed = f"_rs_passed{checks.setdefault(_resources(request), index)}"
+                passed = f"_rs_passed{checks.setdefault(resources(request), index)}"
                 run["check"] = f'[ "${passed}" ] || {{ {run["check"]} && {passed}=1; }}'
             # Without this, each job of the batch would wait for a timeout of its own.
             otherwise = " || _rs_stop_if_down" if index + 1 < len(requests) else ""
@@ -109,7 +109,7 @@ def _sbatch(request: Request) -> str:
     return "; ".join([*before, f"printf %s {quote(request.script)} | {sbatch} {' '.join(words)}"])
 
 
-def _resources(request: Request) -> Hashable:
+def resources(request: Request) -> Hashable:
     """Equal for requests that ask the same of the cluster."""
     return (
         tuple(o for o in (*request.directives, *request.options) if o.name not in _LABELS),

@@ -136,7 +136,7 @@ _SBATCH_USAGE = re.compile(
       | (?:error|fatal):\ (?:
             [Ii]nvalid\ (?:--|numeric\ value|number\ of|node\ list|plane\ size|TRES\ for|directive)
           | Batch\ script\ (?:is\ empty|contains)
-          | For\ instance:\ \#!
+          | For\ instance:\ \#!|instead\ of\ expected\ UNIX|contain\ a\ NULL
           | .*:\ line\ \d+:\ (?:Unmatched|Unexpected)
           | .*(?:mutually\ exclusive|is\ not\ a\ valid\ node\ count|only\ permitted\ by\ root)
           | Numeric\ argument|Maximum\ node\ count|Priority\ must\ be|Too\ few\ processes

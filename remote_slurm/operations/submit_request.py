@@ -13,7 +13,7 @@ from pathlib import Path
 from attrs import evolve, frozen
 
 from remote_slurm.cluster import sbatch_options
-from remote_slurm.cluster.sbatch_options import Option
+from remote_slurm.cluster.sbatch_options import MAX_LENGTH, Option
 from remote_slurm.cluster.submitter import Request
 from remote_slurm.config.submit import SubmitSettings
 from remote_slurm.model.errors import UsageError
@@ -23,7 +23,6 @@ from remote_slurm.recovery.policy import Policy, read_policy
 from remote_slurm.store.intents import new_token
 
 MAX_SCRIPT_BYTES = 4 << 20
-MAX_WORDS_BYTES = 100_000
 _KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/@+=,-]{0,127}(?:#[0-9]{1,9})?")
 _SHELL = re.compile(r"#!\s*(?:\S*/env\s+(?:-\S+\s+)*)?(?:\S*/)?(?:sh|ash|bash|dash|ksh|zsh)\s")
 _PBS_HOLD = re.compile(r"^#PBS\b.*\s-h\b", re.MULTILINE)
@@ -163,9 +162,9 @@ def _check_text(spec: JobSpec, words: Sequence[str]) -> None:
     texts = [*words, *spec.environment, *spec.environment.values()]
     if not all(isinstance(text, str) for text in texts):
         raise UsageError("options, arguments and environment variables must be text")
-    if len(_encoded(" ".join(texts), "an option, argument or variable")) > MAX_WORDS_BYTES:
+    if len(_encoded(" ".join(texts), "an option, argument or variable")) > MAX_LENGTH:
         raise UsageError(
-            f"the options, arguments and environment exceed the limit of {MAX_WORDS_BYTES:,} bytes"
+            f"the options, arguments and environment exceed the limit of {MAX_LENGTH:,} bytes"
         )
 
 

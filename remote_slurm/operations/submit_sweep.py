@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from attrs import frozen
 
@@ -60,6 +60,17 @@ def by_token(census: Census) -> Mapping[str, list[Marked]]:
     for (token, base), attempts in sorted(parts.items()):
         found[token].append(Marked(JobId(base), attempts))
     return found
+
+
+def unchosen_keys(store: Store, attempts: Iterable[Attempt]) -> dict[JobId, str]:
+    """The jobs that were sent for a key but not chosen for it. Releasing one can run it twice."""
+    unsettled = {intent.token: intent for intent in intents.open_intents(store)}
+    return {
+        attempt.job_id: intent.key
+        for attempt in attempts
+        for token in submit_comment.tokens(attempt.comment)
+        if (intent := unsettled.get(token)) and intent.job_id != str(attempt.job_id.base)
+    }
 
 
 async def sweep_twins(connection: Connection, store: Store) -> list[JobId]:

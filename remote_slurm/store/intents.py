@@ -72,10 +72,10 @@ def open_intents(store: Store) -> list[Intent]:
 
 def check_keys(store: Store, digests: Mapping[str, str]) -> None:
     """Raise UsageError if a key already stands for other content than its digest."""
-    families = set()
+    families: dict[str, set[str]] = {}
     for key, digest in digests.items():
         if not (known := get(store, key)):
-            families.add(key.partition("#")[0])
+            families.setdefault(key.partition("#")[0], set()).add(digest)
         elif known.digest != digest:
             job = f"job {known.job_id}" if known.job_id else "an unfinished submission"
             raise UsageError(
@@ -83,10 +83,9 @@ def check_keys(store: Store, digests: Mapping[str, str]) -> None:
                 "Nothing was sent. Use another key."
             )
     # Dropping a refused script from a batch moves the next one to a key that is free.
-    for family in families:
-        fresh = {digests[key] for key in digests if key.partition("#")[0] == family}
-        where = "key >= ?1 AND key < ?1 || '$' AND state != 'refused'"
-        for sibling in _select(store, where, [family]):
+    for family, fresh in families.items():
+        where = "key >= ? AND key < ? AND state != 'refused'"
+        for sibling in _select(store, where, [family, f"{family}$"]):  # $ sorts just after #.
             if sibling.key not in digests and sibling.digest in fresh:
                 raise UsageError(
                     f"one of these jobs was already submitted with the key {sibling.key}. Nothing "
