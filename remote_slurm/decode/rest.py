@@ -111,12 +111,12 @@ def job_despite_errors(data: bytes) -> int:
 
 
 def signal_problems(document: dict[str, Any]) -> list[Problem]:
-    """A signal's reply has the status 200 even if it reached no job."""
+    """The status is 200 even if no job was reached. Jobs spared by a filter are no problem."""
     return _strictly(
         document,
         lambda reply: [
             Problem(job.get("error.code", int), job.text("error.string"), job.text("step_id"))
             for job in reply.records("status")
-            if job.get("error.code", int)
+            if job.get("error.code", int) and "!= filter state" not in job.text("error.message")
         ],
     )

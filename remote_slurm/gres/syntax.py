@@ -82,6 +82,8 @@ class Reader:
                     "Save it as UTF-8 without a BOM.",
                 )
             )
+        if "\r" in text.strip() and "\n" not in text.strip():
+            raise UsageError(f"the lines of {path} end in CR alone. Save it with Unix line ends.")
         for number, content in _logical_lines(text.removeprefix("\ufeff")):
             place = Place(str(path), number)
             if include := _INCLUDE.fullmatch(content):

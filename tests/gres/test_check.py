@@ -163,12 +163,13 @@ def test_a_pcs_document_brings_its_own_setting_and_line_numbers():
     [
         (b"#" * (4 << 20) + b"\n", {}),
         (EIGHT.encode("utf-16"), {}),
+        (f"# top\r{EIGHT}\r", {}),
         ("Include a\n" * 40, {"a": "Include b\n" * 40, "b": ""}),
         ("NodeName=n[1-60000] Name=nic\n" * 20, {}),
     ],
-    ids=["size", "utf-16", "includes", "names"],
+    ids=["size", "utf-16", "cr", "includes", "names"],
 )
-def test_input_past_a_limit_is_refused(text, others):
+def test_input_past_a_limit_or_not_text_is_refused(text, others):
     with pytest.raises(UsageError):
         findings(text, others=others)
 

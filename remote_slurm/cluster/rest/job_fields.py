@@ -107,6 +107,8 @@ def job_fields(request: Request) -> Job:
     for option in (*(Option(*pair) for pair in request.defaults.items()), *request.options):
         job |= _option(option)
     cpus = job.get("cpus_per_task", 1)
+    if "cpus_per_task" in job:
+        job["tres_per_task"] = f"cpu={cpus}"
     exact = {"tasks": "EXACT_TASK_COUNT_REQUESTED", "cpus_per_task": "EXACT_CPU_COUNT_REQUESTED"}
     return job | {
         "script": request.script,
