@@ -114,8 +114,10 @@ choose() {
             fi ;;
         steer:1:*:PENDING | steer:1:*:COMPLETING | steer:1:*:REQUEUED)
             eval "group$update=\$group$update,\$id" ;;
-        cancel_hung:0:*:RUNNING | cancel_held:1:yes:yes:* | cancel_revived:[1-9]*:yes:*)
+        cancel_hung:0:*:RUNNING | cancel_held:1:yes:yes:*)
             doomed=$doomed,$target ;;
+        cancel_revived:[1-9]*)
+            [ "$ours" = no ] || doomed=$doomed,$target ;;
     esac
 }
 

@@ -206,7 +206,8 @@ def after_report(
         failed = any(step.verdict != "done" for step in report.steps)
         return evolve(sent, failures=sent.failures + failed)
     if report.claim is Claim.WON and refused:
-        return evolve(closed, spent=True, acted=False, ended=ended)
+        hint = ". Submit it with sbatch --requeue" * ("disabled" in refused.said)
+        return evolve(closed, spent=True, acted=False, ended=f"{ended}{hint}")
     if report.claim in (Claim.WON, Claim.TAKEN):
         return evolve(sent, spent=True)
     if report.claim is Claim.LATE:

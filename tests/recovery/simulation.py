@@ -78,7 +78,7 @@ class Schedule(World):
         )
         self.lives = {}
         for _ in range(chance.randint(1, 2)):
-            cap, fates = chance.randint(0, 3), chance.choices(FATES, k=chance.randint(1, 3))
+            cap, fates = chance.randint(0, 4), chance.choices(FATES, k=chance.randint(2, 4))
             policy = {"max_requeue_times": cap, "anomaly_detection_config": WATCHED}
             if stuck := chance.random() < 0.1:
                 policy["checkpoint"] = {"path": "never-saved"}
@@ -225,9 +225,16 @@ class Schedule(World):
         return result
 
     def call(self, name, order, request):
+        if name == "requeuehold":
+            # Only luck would decide whether the second of the two met a successor that runs.
+            rivals = [other for _, kind, other, _ in self.requests_under_way if kind == name]
+            same = [
+                one for one in rivals if (one.job_id, one.attempt) == (order.job_id, order.attempt)
+            ]
+            self.require(not same, "double restart")
         if self.happens(self.faults / 3, f"{name} lost"):
             return "unknown", None
-        if order and self.happens(self.faults, f"{name} delayed"):
+        if order and self.happens(self.faults * 2, f"{name} delayed"):
             lands = self.slurm.now + self.random.randint(1, CREDENTIAL_LIFETIME)
             self.requests_under_way.append((lands, name, order, request))
             return "unknown", None

@@ -1,0 +1,106 @@
+"""The guarded script against real Slurm: the cases that the model also passes, and more."""
+
+import time
+
+import pytest
+
+from integration.cluster import until
+from remote_slurm.cluster.connection import open_connection
+from remote_slurm.cluster.restarter import restarter_for
+from remote_slurm.config.settings import load_config
+from remote_slurm.model import hostlist
+from remote_slurm.model.restart import Claim
+from tests.recovery import conformance
+from tests.recovery.conformance import REQUEUE_HOLD, order, verdicts
+
+
+class RealBench:
+    def __init__(self, cluster, restarter):
+        self.cluster, self.restarter = cluster, restarter
+
+    def running(self):
+        job = self.cluster.sbatch("--wrap=sleep 600")
+        self.await_running(job)
+        return job
+
+    def failed(self, requeue=True):
+        job = self.cluster.sbatch("--requeue" if requeue else "--no-requeue", "--wrap=exit 1")
+        self.cluster.wait_for(job, "FAILED")
+        return job
+
+    def await_running(self, job):
+        self.cluster.wait_for(job, "RUNNING")
+
+    def person(self, deed, job):
+        done = self.cluster.run(
+            f"{'scancel' if deed == 'cancel' else f'scontrol {deed}'} {job}", "alice"
+        )
+        return done.stderr.decode() if done.returncode else None
+
+    def field(self, job, format):
+        return self.cluster.sh(f"SLURM_TIME_FORMAT=%s squeue -h -r -t all -j {job} {format}")
+
+    def state(self, job):
+        def settled():
+            row = self.field(job, "-O 'RestartCnt:|,State:|,Reason:'").split("|")
+            return row[1] != "COMPLETING" and row
+
+        count, state, reason = until(settled)
+        return int(count), state, reason if reason in (REQUEUE_HOLD, "JobHeldUser") else None
+
+    def excluded(self, job):
+        return list(hostlist.expand(self.field(job, "-o %x")))
+
+    def starts_in(self, job):
+        return int(self.field(job, "-O EligibleTime")) - time.time()
+
+    async def run(self, *orders, seconds=60):
+        return await self.restarter.run(orders, int(time.time()) + seconds)
+
+
+@pytest.fixture
+async def bench(each_cluster, tmp_path):
+    async with open_connection(load_config(each_cluster.settings(tmp_path))) as connection:
+        yield RealBench(each_cluster, restarter_for(connection))
+    each_cluster.sh("scancel -u alice")
+
+
+@pytest.mark.parametrize("case", conformance.CASES, ids=lambda case: case.__name__)
+async def test_slurm_and_the_script_conform(bench, case):
+    await case(bench)
+
+
+async def test_a_heterogeneous_job_is_requeued_whole_and_a_task_alone(bench):
+    whole = bench.cluster.sbatch("-n1", ":", "-n1", "--wrap=exit 1")
+    array = bench.cluster.sbatch("--array=0-2", "--wrap=exit 1")
+    until(lambda: bench.field(f"{whole},{array}", "-o %T").split() == ["FAILED"] * 5)
+    reports = await bench.run(order(f"{whole}+0", exclusion_list="n1"), order(f"{array}_2"))
+    assert [verdicts(report) for report in reports] == [["done"] * 3] * 2
+    rows = bench.field(f"{whole},{array}", "-O 'JobArrayID: ,RestartCnt: ,PriorityLong:'")
+    freed = {
+        id
+        for id, count, priority in map(str.split, rows.split("\n"))
+        if int(count) and int(priority)
+    }
+    assert freed == {f"{whole}+0", f"{whole}+1", f"{array}_2"}
+
+
+async def test_a_job_stays_held_until_it_has_its_settings(bench):
+    (report,) = await bench.run(order(job := bench.failed(), exclusion_list="$(id)'; nowhere"))
+    assert verdicts(report) == ["done", "refused"]
+    assert bench.state(job) == (1, "PENDING", REQUEUE_HOLD)
+
+
+async def test_nothing_is_requeued_when_no_claim_can_be_made(bench):
+    job = bench.failed()
+    bench.cluster.sh("mkdir -p .remote-slurm/claims; chmod 500 .remote-slurm/claims", "alice")
+    (report,) = await bench.run(order(job))
+    bench.cluster.sh("chmod 700 .remote-slurm/claims", "alice")
+    assert (report.claim, bench.state(job)) == (Claim.FAILED, (0, "FAILED", None))
+
+
+async def test_only_old_claims_are_removed(bench):
+    claims = "mkdir -p .remote-slurm/claims; cd .remote-slurm/claims"
+    bench.cluster.sh(f"{claims}; mkdir old.0 new.0; touch -d '40 days ago' old.0 old.sent", "alice")
+    await bench.restarter.tidy()
+    assert bench.cluster.sh(f"{claims}; ls | grep -e old -e new", "alice") == "new.0"

@@ -1,0 +1,164 @@
+"""What Slurm and the guarded script do. The model and the real cluster both pass these.
+
+A bench makes jobs in given states, lets a person act on them, and runs the script.
+"""
+
+import uuid
+
+from remote_slurm.model.job_id import JobId
+from remote_slurm.model.restart import Claim, Order, Sighting, Task
+
+CASES = []
+REQUEUE_HOLD = "job requeued in held state"
+
+
+def case(function):
+    CASES.append(function)
+    return function
+
+
+def order(job, task=Task.RESTART, claim=None, **fields):
+    fields = {"user": "alice", "attempt": 0, "start_in": 600} | fields
+    return Order(job_id=JobId(job), task=task, claim=claim or uuid.uuid4().hex, **fields)
+
+
+def verdicts(report):
+    return [step.verdict for step in report.steps]
+
+
+@case
+async def a_failed_job_is_requeued_updated_and_released(bench):
+    job = bench.failed()
+    (report,) = await bench.run(order(job, exclusion_list="n3,n4"))
+    assert (report.claim, verdicts(report)) == (Claim.WON, ["done"] * 3)
+    assert report.seen == Sighting(attempt=1, held=True, ours=True)
+    assert bench.state(job) == (1, "PENDING", None)
+    assert bench.excluded(job) == ["n3", "n4"]
+    assert bench.starts_in(job) > 400
+
+
+@case
+async def a_repeat_does_nothing_even_to_a_successor_that_runs(bench):
+    restart = order(job := bench.running(), Task.RESTART_HUNG, start_in=None)
+    await bench.run(restart)
+    bench.await_running(job)
+    (report,) = await bench.run(restart)
+    assert (report.claim, report.steps) == (None, ())
+    assert bench.state(job) == (1, "RUNNING", None)
+
+
+@case
+async def a_repeat_resumes_from_the_hold(bench):
+    job, claim = bench.failed(), uuid.uuid4().hex
+    await bench.run(order(job, Task.HOLD, claim))
+    assert bench.state(job) == (1, "PENDING", REQUEUE_HOLD)
+    (report,) = await bench.run(order(job, Task.RESTART, claim))
+    assert (report.claim, verdicts(report)) == (None, ["done"] * 2)
+    assert bench.state(job) == (1, "PENDING", None)
+
+
+@case
+async def a_late_script_spends_its_claim_and_only_a_new_one_restarts(bench):
+    job, claim = bench.failed(), uuid.uuid4().hex
+    (late,) = await bench.run(order(job, claim=claim), seconds=-5)
+    (again,) = await bench.run(order(job, claim=claim))
+    assert (late.claim, again.claim, again.seen.ours) == (Claim.LATE, Claim.TAKEN, False)
+    assert bench.state(job) == (0, "FAILED", None)
+    await bench.run(order(job, claim=claim, generation=1))
+    assert bench.state(job) == (1, "PENDING", None)
+
+
+@case
+async def slurm_revives_a_cancelled_job_but_the_script_does_not(bench):
+    job = bench.running()
+    bench.person("cancel", job)
+    assert bench.state(job) == (0, "CANCELLED", None)
+    for task in Task.RESTART, Task.RESTART_HUNG, Task.HOLD:
+        assert (await bench.run(order(job, task)))[0].steps == ()
+    assert bench.person("requeuehold Incomplete", job) is None
+    assert bench.state(job) == (0, "CANCELLED", None)
+    assert bench.person("requeuehold", job) is None
+    assert bench.state(job) == (1, "PENDING", REQUEUE_HOLD)
+
+
+@case
+async def a_cancel_of_a_failed_job_leaves_no_trace(bench):
+    bench.person("cancel", job := bench.failed())
+    assert bench.state(job) == (0, "FAILED", None)
+
+
+@case
+async def a_second_requeue_is_refused_while_pending_but_ends_a_successor_that_runs(bench):
+    job = bench.running()
+    bench.person("requeuehold", job)
+    assert "Job is pending execution" in bench.person("requeuehold", job)
+    bench.person("release", job)
+    bench.await_running(job)
+    bench.person("requeuehold", job)
+    assert bench.state(job) == (2, "PENDING", REQUEUE_HOLD)
+
+
+@case
+async def a_persons_requeue_hold_is_not_ours(bench):
+    bench.person("requeuehold", job := bench.failed())
+    for task in Task.RESTART, Task.RELEASE, Task.CANCEL_HELD, Task.CANCEL_REVIVED:
+        (report,) = await bench.run(order(job, task))
+        assert (report.seen, report.steps) == (Sighting(attempt=1, held=True, ours=False), ())
+    assert bench.state(job) == (1, "PENDING", REQUEUE_HOLD)
+
+
+@case
+async def a_persons_hold_after_our_release_stays(bench):
+    await bench.run(restart := order(job := bench.failed()))
+    bench.person("hold", job)
+    await bench.run(restart)
+    assert bench.state(job) == (1, "PENDING", "JobHeldUser")
+
+
+@case
+async def a_persons_hold_on_top_of_ours_cannot_be_seen(bench):
+    await bench.run(order(job := bench.failed(), Task.HOLD))
+    bench.person("hold", job)
+    assert bench.state(job) == (1, "PENDING", REQUEUE_HOLD)
+
+
+@case
+async def one_refusal_does_not_spoil_a_batch(bench):
+    good, fixed, other = bench.failed(), bench.failed(requeue=False), bench.failed()
+    reports = await bench.run(order(good), order(fixed), order(other, user="bob"), order("99999"))
+    assert [verdicts(report) for report in reports] == [["done"] * 3, ["refused"], [], []]
+    assert "presently disabled" in reports[1].steps[0].said
+    assert [report.seen and report.seen.attempt for report in reports] == [1, 0, None, None]
+    assert bench.state(other) == (0, "FAILED", None)
+
+
+@case
+async def a_job_that_slurm_does_not_know_is_not_seen(bench):
+    assert (await bench.run(order("99999")))[0].seen is None
+
+
+@case
+async def a_running_job_is_restarted_or_cancelled_only_as_hung(bench):
+    job = bench.running()
+    await bench.run(order(job, Task.RESTART))
+    await bench.run(order(job, Task.CANCEL_HUNG, attempt=1))
+    assert bench.state(job) == (0, "RUNNING", None)
+    await bench.run(order(job, Task.CANCEL_HUNG))
+    assert bench.state(job) == (0, "CANCELLED", None)
+
+
+@case
+async def a_stop_cancels_what_we_hold_and_a_cancel_what_we_released(bench):
+    held, freed, first, second = bench.failed(), bench.failed(), uuid.uuid4().hex, uuid.uuid4().hex
+    await bench.run(order(held, Task.HOLD, first), order(freed, Task.RESTART, second))
+    await bench.run(order(held, Task.CANCEL_HELD, first), order(freed, Task.CANCEL_HELD, second))
+    assert [bench.state(job)[1] for job in (held, freed)] == ["CANCELLED", "PENDING"]
+    await bench.run(order(held, Task.RELEASE, first), order(freed, Task.CANCEL_REVIVED, second))
+    assert [bench.state(job)[:2] for job in (held, freed)] == [(1, "CANCELLED")] * 2
+
+
+@case
+async def steering_changes_the_exclusions_and_leaves_a_hold(bench):
+    bench.person("requeuehold", job := bench.failed())
+    await bench.run(order(job, Task.STEER, start_in=None, exclusion_list="n2"))
+    assert (bench.state(job), bench.excluded(job)) == ((1, "PENDING", REQUEUE_HOLD), ["n2"])

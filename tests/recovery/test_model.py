@@ -1,0 +1,77 @@
+import pytest
+
+from remote_slurm.recovery import steps
+from tests.recovery import conformance, simulation
+from tests.recovery.world import World
+
+
+class ModelBench:
+    def __init__(self):
+        self.world = World()
+        self.slurm = self.world.slurm
+
+    def running(self):
+        return self.world.running().id
+
+    def failed(self, requeue=True):
+        return self.world.ended(self.slurm.submit(requeue=requeue)).id
+
+    def await_running(self, id):
+        self.world.running(self.slurm.jobs[id])
+
+    def person(self, deed, id):
+        if deed.startswith("requeuehold"):
+            return self.slurm.requeue(id, hold=True, incomplete="Incomplete" in deed)
+        return getattr(self.slurm, deed)(id)
+
+    def state(self, id):
+        if (job := self.slurm.jobs[id]).completing:
+            self.slurm.clean_up(job)
+        return job.restarts, job.state, job.reason if job.held else None
+
+    def excluded(self, id):
+        return self.slurm.jobs[id].excluded.split(",")
+
+    def starts_in(self, id):
+        return self.slurm.jobs[id].begin - self.slurm.now
+
+    async def run(self, *orders, seconds=60):
+        return await self.world.run(orders, self.slurm.now + seconds)
+
+
+@pytest.mark.parametrize("case", conformance.CASES, ids=lambda case: case.__name__)
+async def test_the_model_conforms(case):
+    await case(ModelBench())
+
+
+def test_no_schedule_breaks_a_guarantee():
+    counts = simulation.simulate(range(100))
+    assert all(counts[what] for what in ("crash", "requeuehold delayed", "recoverable job"))
+
+
+@pytest.mark.parametrize(
+    ("guard", "broken", "violation"),
+    [
+        ("tests.recovery.slurm_model.take", lambda *_: True, "double restart"),
+        ("remote_slurm.recovery.site.credential_lifetime", lambda *_: 0, "double restart"),
+        ("remote_slurm.recovery.decide.spent", lambda _: 0, "exceeded budget"),
+        ("remote_slurm.store.stops.covers", lambda *_: False, "revived cancel"),
+        ("remote_slurm.controller.watchdog._is_free", lambda *_: True, "stranded hold"),
+        (
+            "remote_slurm.recovery.steps._expired",
+            lambda _: steps.Outcome(steps.Status.ABANDONED),
+            "not recovered",
+        ),
+    ],
+)
+def test_the_simulation_notices_a_broken_guard(monkeypatch, guard, broken, violation):
+    monkeypatch.setattr(guard, broken)
+    assert violation in violations(range(400))
+
+
+def violations(seeds):
+    for seed in seeds:
+        try:
+            simulation.simulate([seed])
+        except simulation.Violation as error:
+            yield str(error)
