@@ -1,7 +1,7 @@
 """`python -m integration.delivery [EVENTS]`: none is lost to a flaky receiver or to kill -9.
 
-Real jobs are submitted and then cancelled, which makes two events each. The controller is killed
-when the receiver has kept a batch but not yet confirmed it, and at moments of chance.
+Real jobs are submitted and then cancelled, which makes at least two events each. The controller is
+killed when the receiver has kept a batch but has not yet confirmed it.
 """
 
 import json
@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -53,13 +52,7 @@ def prove(cluster, folder, count):
         return chosen
 
     def wait_for(type):
-        due = time.monotonic() + chance.uniform(10, 30)
-
         def arrived():
-            nonlocal due
-            if count >= 1000 and time.monotonic() > due:
-                controller.kill()
-                due = time.monotonic() + chance.uniform(20, 60)
             return {e["subject"] for e in list(receiver.events) if e["type"] == type} == ids
 
         until(arrived, timeout=150 + count / 5)

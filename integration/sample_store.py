@@ -1,14 +1,18 @@
 """Fills a store with the made-up history of a GPU cluster, for the dashboard and its benchmark."""
 
+import itertools
 import random
 import time
 from datetime import UTC, datetime, timedelta
 
 from attrs import evolve
 
-from remote_slurm.model.advice import Action, Advice, Evidence, Status
+from remote_slurm.config.recovery import RecoverySettings
+from remote_slurm.model.advice import Action, Evidence, Status
 from remote_slurm.model.attempt import Attempt, Cause, State
 from remote_slurm.model.job_id import JobId
+from remote_slurm.recovery.decide import decide
+from remote_slurm.recovery.policy import policy_of
 from remote_slurm.store import advice, attempts, cursors, events
 
 _KINDS = ["llm-pretrain", "llm-finetune", "vision-sweep", "protein-fold", "speech-eval", "rl-agent"]
@@ -42,7 +46,7 @@ def fill(store, config, count, days):
 def _job(store, chance, id, at, now, variants):
     kind, size = chance.choice(_KINDS), chance.choice([1, 1, 1, 2, 2, 4, 8])
     workflow = f"{kind}-v{chance.randrange(variants) + 1}"
-    for number in range(4):
+    for number in itertools.count():
         queued = Attempt(
             cluster=store.cluster,
             job_id=id,
@@ -106,26 +110,15 @@ def _end(chance, running, at):
 
 
 def _decide(store, failed):
-    action, reason = Action.RESTART, "The policy asks for a restart after this failure."
-    if failed.cause is Cause.OUT_OF_MEMORY:
-        action, reason = Action.STOP, "It ran out of memory, and a restart would too."
-    elif failed.attempt == 3:
-        action, reason = Action.STOP, "It has used all 3 of its restarts."
-    decision = Advice(
-        job_id=failed.job_id,
-        incarnation=0,
-        attempt=failed.attempt,
-        action=action,
-        rule="job_cap" if failed.attempt == 3 else "default",
-        reason=reason,
-        decided_at=failed.ended_at,
-        restarts_left=max(0, 2 - failed.attempt),
-        backoff_seconds=30 * 2**failed.attempt * (action is Action.RESTART),
-        excludes=(failed.failed_node,) if failed.failed_node else (),
-        evidence=Evidence(signature="nccl" if failed.exit_code else None),
-    )
+    """Returns whether the job is restarted."""
+    history, earlier = attempts.history(store, failed.job_id), advice.for_job(store, failed.job_id)
+    evidence = Evidence(signature="nccl" if failed.exit_code else None)
+    site = RecoverySettings(max_restarts=3)
+    decision = decide(policy_of(failed), history, earlier, evidence, site, failed.ended_at)
+    restarts = decision.action is Action.RESTART
+    if restarts and failed.failed_node:
+        decision = evolve(decision, excludes=(failed.failed_node,))
     advice.save(store, decision)
-    restarts = action is Action.RESTART
-    note = f"attempt {failed.attempt + 1} is in the queue" if restarts else "it stays ended"
+    note = "the job was requeued" if restarts else "the job has ended, and is left so"
     advice.mark(store, decision, Status.CONVERGED, note)
     return restarts

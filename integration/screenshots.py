@@ -20,7 +20,7 @@ def main(target):
         config = configure(Path(folder), publish=publish, web=web)
         with open_store(config) as store, serving(config) as address, chromium() as browser:
             fill(store, config, 1500, days=3)
-            ((job,),) = store.execute("SELECT max(job_id) FROM attempts WHERE attempt = 3")
+            ((job,),) = store.execute("SELECT job_id FROM attempts ORDER BY attempt DESC LIMIT 1")
             for look, (scheme, width) in LOOKS.items():
                 size = {"width": width, "height": 900}
                 page = browser.new_page(color_scheme=scheme, viewport=size)

@@ -18,7 +18,7 @@ from tests.web.serving import chromium
 
 SCHEMA = json.loads((Path(__file__).parents[1] / "schema/event.json").read_text())
 POLICY = {"workflow_id": "llm", "mode": "act", "auto_resume_mode": "requeue"}
-FAIL_ONCE = '[ "${SLURM_RESTART_COUNT:-0}" = 1 ] || { sleep 2; exit 3; }'
+FAIL_ONCE = '[ "${SLURM_RESTART_COUNT:-0}" = 1 ] || { sleep 2; echo "<i>it broke"; exit 3; }'
 
 
 def test_a_recovered_job_reaches_the_webhook_the_api_the_metrics_and_the_page(cluster, tmp_path):
@@ -68,7 +68,7 @@ def test_a_recovered_job_reaches_the_webhook_the_api_the_metrics_and_the_page(cl
                 page.click(f"#recovered >> text={job}")
                 first = page.inner_text("#attempt-0")
                 assert name in page.inner_text("h1")
-            for fact in "exit code 3", f"slurm-{job}.out", story["advice"][0]["reason"]:
+            for fact in "<i>it broke", f"slurm-{job}.out", story["advice"][0]["reason"]:
                 assert fact in first
             remote_slurm(config, "backup", tmp_path / "copy")
         finally:

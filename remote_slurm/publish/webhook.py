@@ -50,7 +50,8 @@ class Webhook:
                 reply = await self._post(body, headers)
         except trio.TooSlowError:
             raise Undelivered(f"no answer within {self._settings.timeout:g} s") from None
-        except (httpx.HTTPError, OSError, ConfigError) as error:
+        # Odd proxy settings and odd replies raise more than httpx's own errors.
+        except Exception as error:
             raise Undelivered(_cause(error)) from None
         if not reply.is_success:
             status = reply.status_code

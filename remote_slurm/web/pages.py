@@ -10,10 +10,13 @@ from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
 from remote_slurm.model.advice import Action, Status
-from remote_slurm.model.attempt import State
+from remote_slurm.model.attempt import Attempt, State
 from remote_slurm.model.errors import UsageError
 from remote_slurm.model.job_id import JobId
+from remote_slurm.operations.evidence import TAILS
+from remote_slurm.operations.explain import last_lines
 from remote_slurm.store import advice, attempts, listings, reports
+from remote_slurm.store.database import Store
 from remote_slurm.store.filters import Filter
 from remote_slurm.store.listings import Query
 from remote_slurm.web import charts
@@ -128,8 +131,16 @@ def _job(visit: Visit) -> Response:
         others={a.incarnation: a for a in every if str(a.incarnation) != chosen}.values(),
         timeline=charts.timeline(history, datetime.now(UTC)),
         decisions={decision.key: decision for decision in advice.for_job(store, job_id)},
+        tails={attempt.key: _tail(store, attempt) for attempt in history},
         trail=listings.events(store, trail, newest_first=True, audit=True),
     )
+
+
+def _tail(store: Store, attempt: Attempt) -> str:
+    """The last lines of the logs that recovery saved before a restart."""
+    kept = TAILS.get(store, attempt.key)
+    text = "".join(tail.data.decode(errors="replace") for tail in kept.tails) if kept else ""
+    return "\n".join(last_lines(text))
 
 
 def _nodes(visit: Visit) -> Response:

@@ -12,6 +12,7 @@ from remote_slurm.config.settings import Config
 from remote_slurm.model.attempt import Attempt, Cause, State
 from remote_slurm.model.serial import timestamp
 from remote_slurm.publish.summary import summary
+from remote_slurm.recovery.decide import ending
 from remote_slurm.web.status import age, read_status
 from remote_slurm.web.visit import Visit
 
@@ -35,7 +36,8 @@ def _duration(seconds: float, parts: int = 2) -> str:
 
 
 def _number(value: float) -> str:
-    return f"{value:,.1f}" if isinstance(value, float) and 0 < value < 100 else f"{value:,.0f}"
+    small = isinstance(value, float) and 0 < value < 100
+    return f"{value:,.{(3 if value < 0.1 else 1) * small}f}"
 
 
 def _outcome(attempt: Attempt) -> str:
@@ -71,6 +73,7 @@ _templates.globals |= {"link": _link, "State": State, "Cause": Cause}
 _templates.filters |= {
     "ago": lambda moment: _duration(age(moment), 1) + " ago",
     "duration": _duration,
+    "ending": ending,
     "moment": lambda seconds: datetime.fromtimestamp(seconds, UTC),
     "number": _number,
     "outcome": _outcome,

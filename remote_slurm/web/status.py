@@ -6,7 +6,7 @@ from attrs import frozen
 
 from remote_slurm.config.settings import Config
 from remote_slurm.model.records import SetAside
-from remote_slurm.store import cursors, health, stops
+from remote_slurm.store import breaker, cursors, health, stops
 from remote_slurm.store.database import Store
 
 
@@ -41,7 +41,7 @@ def read_status(config: Config, store: Store) -> ControllerStatus:
         stale=known.stale or overdue,
         accounting_stale=known.accounting_stale,
         paused=stops.is_paused(store),
-        breaker=store.get("recovery.breaker"),
+        breaker=breaker.why_open(store),
         set_aside=known.set_aside,
         destinations=[cursors.lag(store, name) for name in config.publish.destinations],
     )

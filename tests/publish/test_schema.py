@@ -40,7 +40,7 @@ def test_events_match_the_schema_and_broken_ones_do_not(tmp_path):
 def test_every_type_that_the_source_names_is_described_and_documented():
     named = set()
     for file in (ROOT / "remote_slurm").rglob("*.py"):
-        for call in re.findall(r"events\.append(?:_json)?\([^)]*", file.read_text()):
+        for call in re.findall(r"(?:events\.append(?:_json)?|_write)\([^)]*", file.read_text()):
             named.update(re.findall(r'"([a-z]+\.[a-z_]+)"', call))
     assert len(named) > 5
     assert named <= TYPES

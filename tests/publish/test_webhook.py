@@ -122,6 +122,12 @@ async def test_a_redirect_is_not_followed(tmp_path):
     assert not other.requests
 
 
+async def test_a_reply_that_httpx_cannot_read_is_only_a_failed_delivery(tmp_path):
+    with Receiver(lambda _: (302, {"location": "mailto:somebody"})) as receiver:
+        lag = await deliver(tmp_path, url=receiver.url)
+    assert (lag.waiting, bool(lag.problem)) == (3, True)
+
+
 async def test_a_silent_receiver_is_given_up_on(tmp_path):
     with Receiver(lambda _: "hang") as receiver:
         lag = await deliver(tmp_path, url=receiver.url, timeout="200ms")

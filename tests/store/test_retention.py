@@ -6,7 +6,7 @@ from attrs import evolve
 
 from remote_slurm.model.advice import Action, Advice, Status
 from remote_slurm.model.job_id import JobId
-from remote_slurm.store import advice, attempts, cursors, events, stops
+from remote_slurm.store import advice, attempts, cursors, events, intents, stops
 from remote_slurm.store.database import open_store
 from remote_slurm.store.retention import prune
 from tests.stores import add_jobs, attempt, configure
@@ -74,6 +74,16 @@ def test_a_job_goes_whole_and_only_when_nothing_needs_it(store, config, wait):
     assert " ".join(column(store, kept)) == "2/0/0 3/0/0 4/0/0 5/0/0 5/0/1 6_1/0/0 6_2/0/0 7/1/0"
     assert column(store, "SELECT job_id FROM advice") == ["3"]
     assert column(store, "SELECT job_id FROM stops") == ["2"]
+
+
+def test_submissions_are_remembered_for_ever(store, config, wait):
+    unfinished = intents.begin(store, "open", "digest")
+    intents.finish(store, intents.choose(store, intents.begin(store, "done", "digest"), JobId(1)))
+    add_jobs(store, [1])
+    wait(4000)
+    prune(store, config)
+    assert intents.open_intents(store) == [unfinished]
+    assert intents.get(store, "done").job_id == "1"
 
 
 def test_a_backlog_goes_in_steps_and_numbers_are_never_reused(store, config, wait):

@@ -35,7 +35,7 @@ def _history(store, now):
     for each in first, second, other, *tasks:
         attempts.save(store, each)
     attempts.place_in_queue(store, second.job_id, second.key)
-    for about, action, reason in (first, "restart", "A node failed."), (other, "stop", HOSTILE):
+    for about, action, reason in (first, "restart", "a node failed"), (other, "stop", HOSTILE):
         decision = Advice(
             job_id=about.job_id,
             incarnation=0,

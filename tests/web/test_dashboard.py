@@ -59,7 +59,7 @@ def test_a_job_is_drawn_to_scale_with_its_decisions(page, site):
         hours = [5 * (bar["x"] - lane["x"]) / lane["width"], 5 * bar["width"] / lane["width"]]
         assert hours == pytest.approx([start, length], abs=0.1)
     first = page.inner_text("#attempt-0")
-    for fact in "node failure", "n2 failed", "/logs/10.out", "Decision: restart. A node failed.":
+    for fact in "node failure", "n2 failed", "/logs/10.out", "Restart: a node failed":
         assert fact in first
     submitted = attempts.get(site.store, ("10", 0, 0)).submitted_at
     assert f"{(submitted.hour + 9) % 24:02}:{submitted:%M:%S}" in first
@@ -75,12 +75,12 @@ def test_arrays_components_reused_ids_and_missing_jobs_have_pages(page, site):
         page.get_by_role("link", name=id).click()
         expect(page.locator("h1")).to_contain_text(id)
     page.goto("/jobs/10")
-    expect(page.locator("h1")).to_have_text("10 new unknown")
+    expect(page.locator("h1")).to_have_text("Job 10 new unknown")
     page.click("text=another job")
-    expect(page.locator("h1")).to_have_text("10 train running")
+    expect(page.locator("h1")).to_have_text("Job 10 train running")
     page.goto("/jobs")
     page.locator("tr", has_text="running").get_by_role("link").click()
-    expect(page.locator("h1")).to_have_text("10 train running")
+    expect(page.locator("h1")).to_have_text("Job 10 train running")
     assert page.goto("/jobs/404").status == 404
     assert "no job 404" in page.inner_text("main")
 
