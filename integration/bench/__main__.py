@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-USUAL = ["submit", "queue", "recovery", "replay", "limits"]
+USUAL = ["submit", "queue", "recovery", "replay", "limits", "rest"]
 
 sys.stdout.reconfigure(line_buffering=True)
 print(f"Python {platform.python_version()}, {os.cpu_count()} cores")

@@ -26,5 +26,10 @@ def controller(once: bool, mode: str | None, acknowledge_actions: bool) -> None:
         raise UsageError("act mode requeues and cancels jobs. Add --acknowledge-actions to agree.")
     if acting and not config.controller.partitions:
         raise ConfigError("act mode needs controller.partitions: the partitions where it may act.")
+    serve = None
+    if config.web and not once:
+        from remote_slurm.web import server
+
+        serve = server.serve
     start_logging()
-    trio.run(lambda: run_controller(config, acting=acting, once=once))
+    trio.run(lambda: run_controller(config, acting=acting, once=once, serve=serve))

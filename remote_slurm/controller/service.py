@@ -3,6 +3,7 @@
 import signal
 import time
 from collections import Counter
+from collections.abc import Awaitable, Callable
 
 import structlog
 import trio
@@ -119,7 +120,9 @@ class Controller:
             await trio.sleep(0.1 if retention.prune(self._store, self._config) else 3600)
 
 
-async def run_controller(config: Config, *, acting: bool, once: bool) -> None:
+async def run_controller(
+    config: Config, *, acting: bool, once: bool, serve: Callable[..., Awaitable[None]] | None
+) -> None:
     """Until SIGTERM or SIGINT. Every step commits whole, so it can stop at any of them."""
     counters: Counter[str] = Counter()
     mode = "act" if acting else "observe"
@@ -145,9 +148,7 @@ async def run_controller(config: Config, *, acting: bool, once: bool) -> None:
                 await controller.once()
                 nursery.cancel_scope.cancel()
                 return
-            if config.web:
-                from remote_slurm.web.server import serve
-
+            if serve:
                 log.info("serving", address=await nursery.start(serve, config, counters))
             controller.start_background(nursery)
             log.info("started", cluster=config.cluster, mode=mode)

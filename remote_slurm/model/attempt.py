@@ -58,7 +58,8 @@ class Block(StrEnum):
     DEPENDENCY = "dependency"
 
 
-@frozen(kw_only=True)
+# Without slots it is several times quicker to make and to copy, and a census makes thousands.
+@frozen(kw_only=True, slots=False)
 class Attempt:
     """One run of one job, from its submission or requeue to its end. Unknown values are None."""
 
@@ -103,6 +104,12 @@ class Attempt:
     def is_ending(self) -> bool:
         """Slurm is cleaning up, and has not said whether the job ended or was requeued."""
         return self.slurm_state in ENDING
+
+    def labelled(self, workflow: str | None, policy_error: str | None) -> "Attempt":
+        """Does what `attrs.evolve` would, in a tenth of the time."""
+        copy = object.__new__(Attempt)
+        copy.__dict__.update(self.__dict__, workflow=workflow, policy_error=policy_error)
+        return copy
 
     def filled_from(self, other: "Attempt") -> "Attempt":
         """This attempt, with what only another record of the same attempt knows."""

@@ -19,9 +19,9 @@ class JobId(str):
     __slots__ = ()
 
     def __new__(cls, text: str | int) -> Self:
-        if not _FORM.fullmatch(str(text)):
+        if not _FORM.fullmatch(text := str(text)):
             raise UsageError(f"{text!r:.80} is not a job id such as 4711, 4700_4 or 4711+1")
-        return super().__new__(cls, text)
+        return str.__new__(cls, text)
 
     @property
     def base(self) -> int:
