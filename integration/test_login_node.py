@@ -67,8 +67,8 @@ async def test_arguments_pass_any_login_shell_byte_for_byte(cluster, settings, u
         (name,) = await transport.read([query("squeue", "-ho%j", f"-j{int(job.stdout)}")])
         assert name.stdout.decode() == NAME + "\n"
         with pytest.raises(OutcomeUnknown):
-            await transport.read([Command(["sleep", "300"])], 0.5)
-    until(lambda: cluster.run(f"pgrep -u {user}").returncode == 1)
+            await transport.read([sh("sleep 300; true")], 0.5)
+    until(lambda: cluster.run(f"pgrep -u {user}").returncode == 1, 30)
 
 
 def test_slurm_off_the_path_is_never_ran_and_the_settings_mend_it(cluster, tmp_path, transport):

@@ -104,7 +104,7 @@ async def _log_in(stop: Stop, tunnel: Connection | None, ssh: SshSettings) -> Co
             raise stop.wrong_key(judge.offered) from None
         fault = f"is not valid ({error.reason.partition(' for host ')[0]})"
         raise stop.wrong_key(judge.offered, fault) from None
-    except (OSError, asyncssh.Error) as error:
+    except (OSError, UnicodeError, asyncssh.Error) as error:
         if isinstance(error, asyncssh.PermissionDenied) or "authentication fail" in str(error):
             raise refused(stop, str(error)) from None
         if isinstance(error, asyncssh.KeyExchangeFailed):

@@ -37,7 +37,7 @@ async def _offered_keys(
             assert key
             keys.append(HostKey.parse(key.export_public_key().decode()))
             del left[keys[-1].type]
-    except (OSError, asyncssh.Error) as error:
+    except (OSError, UnicodeError, asyncssh.Error) as error:
         # A host with no key of the remaining types simply hangs up.
         if not keys:
             raise no_answer(address(host.host, host.port), error, ssh) from None

@@ -17,7 +17,7 @@ from pathlib import Path
 import trio
 
 from remote_slurm.config.ssh import SshSettings
-from remote_slurm.model.errors import ConfigError, NeverRan
+from remote_slurm.model.errors import ConfigError, NeverRan, UsageError
 from remote_slurm.transport import openssh_log
 from remote_slurm.transport.link import Link, Listener, Send, Target, cannot_forward
 from remote_slurm.transport.logins import Logins, digest
@@ -126,6 +126,9 @@ async def log_in(ssh: SshSettings, state: Path, tell: Tell) -> tuple[str, bool]:
     link: Link = OpensshLink(folder, ssh, shared=True)
     if await link.alive():
         return link.name, False
+    if ssh.interactive and not _can_prompt():
+        # ssh would give empty answers, and the site would count each as a failed login.
+        raise UsageError("this login asks questions, so it needs a terminal or SSH_ASKPASS")
     await log_out(ssh, state)
     logins = Logins(ssh, state, Counter(), insist=True)
     return (await logins.connect(partial(_dial, ssh, folder, tell))).name, True
@@ -135,6 +138,12 @@ async def log_out(ssh: SshSettings, state: Path) -> bool:
     """End the masters that `log_in` left, under any pins. Returns whether there was one."""
     links = [OpensshLink(folder, ssh, shared=True) for folder in state.glob("master-*")]
     return any([await link.log_out() for link in links])
+
+
+def _can_prompt() -> bool:
+    with suppress(OSError), open("/dev/tty"):
+        return True
+    return "SSH_ASKPASS" in os.environ
 
 
 def _shared_folder(ssh: SshSettings, state: Path) -> Path:
@@ -161,11 +170,13 @@ async def _dial(ssh: SshSettings, shared: Path | None, tell: Tell | None, route:
         raise ConfigError(f"cannot create {error.filename}: {error.strerror}") from None
     try:
         await _start_master(folder, ssh, route, tell)
-    except BaseException:
+        (folder / "name").write_text(route[-1].name)
+    except BaseException as error:
         with trio.CancelScope(shield=True):
             await OpensshLink(folder, ssh, shared=False).aclose()
+        if isinstance(error, OSError):
+            raise NeverRan(f"cannot start ssh: {error}. Nothing was run.") from None
         raise
-    (folder / "name").write_text(route[-1].name)
     return OpensshLink(folder, ssh, shared=bool(shared))
 
 

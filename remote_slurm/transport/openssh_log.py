@@ -36,8 +36,8 @@ def failure(route: Route, logs: Sequence[str], timed_out: float | None) -> Remot
         return stop.wrong_key(offered)
     reason = "; ".join(said[-2:]).rstrip(".") or "ssh gave no reason"
     if re.search(r"Permission denied \(|Too many authentication failures", log):
-        if re.search("incorrect passphrase|no passphrase given|Load key", log):
-            reason += f". Check the key and {stop.setting('passphrase_file')}"
+        if "Server accepts key" in log and "partial success" not in log:
+            reason += f". It knows the key, so check {stop.setting('passphrase_file')}"
         return refused(stop, reason)
     if "Unable to negotiate" in log:
         return Rejected(f"no key exchange with {stop.name}: {reason}. Nothing was run.")

@@ -128,6 +128,7 @@ class Pool:
             link, shell = opened
             # Where one session is all there is, other processes need their turn.
             brief = link.shared and self.limits.sessions == 1
+            greeted = shell.last_used
             self._shells.add(shell)
             self.give_back(shell)
             await self._await_retirement(shell, 0 if brief else LIFETIME)
@@ -135,7 +136,9 @@ class Pool:
         if shell in self._idle:
             self._idle.remove(shell)
         self._announce()
-        wanted = self._spare and not (shell.lost or brief)
+        # A spare that was spoilt before any use would be replaced without end.
+        served = shell.last_used > greeted or trio.current_time() > greeted + LIFETIME
+        wanted = self._spare and served and not (shell.lost or brief)
         if wanted and await link.alive() and not self._shells:
             self._open_one()
 

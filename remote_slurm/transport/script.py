@@ -16,7 +16,10 @@ STATUS_WIDTH = 3
 
 # A read runs in the background, so its shell sees stdin close, however that comes about, and ends
 # it. The shell leads its process group unless the login shell stayed on as its parent.
-_END_READ = b"kill -TERM -$$ || { kill -STOP $!; pkill -P $!; kill -KILL $!; }"
+_END_READ = (
+    b"exec 2>/dev/null; kill -TERM -$$ || "
+    b"{ e() { kill -STOP $1; for p in $(pgrep -P $1); do e $p; done; kill -KILL $1; }; e $!; }"
+)
 AFTER_READ = b"{ trap - EXIT; wait $!; }\n"
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -29,7 +32,7 @@ def handshake(setup: str, marker: bytes) -> bytes:
     facts = b'(exec date +%s.%N) || /bin/date +%s; printf %s "$PATH"'
     # The set-up may have left options on that would echo our scripts or end the shell.
     lines = [os.fsencode(setup), b"set +aeuvx", frame, facts, frame]
-    return b"{\n%b\n} </dev/null\n" % b"\n".join(lines)
+    return b"{ {\n%b\n} </dev/null; }\n" % b"\n".join(lines)
 
 
 def reading(commands: Sequence[Command], marker: bytes) -> bytes:
@@ -38,7 +41,7 @@ def reading(commands: Sequence[Command], marker: bytes) -> bytes:
 
 
 def changing(commands: Sequence[Command], marker: bytes) -> bytes:
-    return b"{ trap '' HUP PIPE\n%btrap - HUP PIPE; } </dev/null\n" % _body(commands, marker)
+    return b"{ trap '' HUP PIPE; {\n%b} </dev/null; trap - HUP PIPE; }\n" % _body(commands, marker)
 
 
 def _frame(marker: bytes) -> bytes:

@@ -15,6 +15,7 @@ from remote_slurm.transport.link import STDERR, STDOUT, NoSession, Send
 
 MAX_REPLY = 256 << 20
 MAX_NOISE = 1 << 20
+_STRAY = "something left in the background wrote to the shell's output"
 
 
 def new_marker() -> bytes:
@@ -81,7 +82,7 @@ class Shell:
         if self.finished.is_set():
             return
         if not (reply := self._reply):
-            self.give_up("something left in the background wrote to the shell's output")
+            self.give_up(_STRAY)
             return
         reply.size += len(data)
         if reply.size > reply.limit:
@@ -116,7 +117,7 @@ class Shell:
             (frames.whole[0][0] if frames.whole else bytes(frames.rest)).strip()
             for frames in reply.streams
         ).strip()
-        if len(done) < 2:
+        if self.finished.is_set():
             raise self._no_shell()
         if not (facts := re.search(rb"(?ms)^(\d+(?:\.\d+)?)[^\n]*\n(.*)", done[1].stdout)):
             raise NeverRan(f"`date +%s` does not tell the time on {self.host}. Nothing was run.")
@@ -144,8 +145,10 @@ class Shell:
             self._reply = None
             self.last_used = trio.current_time()
             done = reply.done(self._search_path)
-            if len(done) < reply.count or any(frames.rest for frames in reply.streams):
+            if len(done) < reply.count:
                 self.give_up(f"no answer came within {timeout:g} s")
+            elif any(frames.rest for frames in reply.streams):
+                self.give_up(_STRAY)
         return done
 
     def _no_shell(self) -> NeverRan:
