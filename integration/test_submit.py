@@ -173,9 +173,7 @@ def test_the_typed_spec_reaches_slurm(cluster, config):
 
 
 def test_sbatch_variables_apply_as_they_do_to_plain_sbatch(cluster, tmp_path):
-    setup = [
-        "export SBATCH_JOB_NAME=profile SBATCH_OUTPUT=own.log SBATCH_WAIT=1 SBATCH_EXPORT=NONE"
-    ]
+    setup = ["export SBATCH_JOB_NAME=profile SBATCH_OUTPUT=own.log SBATCH_WAIT=1"]
     with connect(cluster.config(tmp_path, slurm={"setup": setup})) as lab:
         job = lab.submit(JobSpec(command="echo $SLURM_JOB_NAME $A", environment={"A": "b"})).job_id
     cluster.wait_for(job, "COMPLETED")

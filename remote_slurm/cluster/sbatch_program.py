@@ -26,6 +26,7 @@ _LABELS = {"job-name", "comment", "output", "error", "open-mode"}
 # The job inherits this shell's environment, so our own variables have names that nobody exports.
 _PREAMBLE = """\
 unset SBATCH_WAIT
+case ,$SBATCH_EXPORT, in *,[Aa][Ll][Ll],*) _rs_export= ;; *) _rs_export=$SBATCH_EXPORT; esac
 _rs_end() {{
     _rs_status=$?
     printf '\\n{marker} %s %s %s\\n' "$1" "$2" $_rs_status; printf '\\n{marker}\\n' >&2
@@ -96,7 +97,7 @@ def _sbatch(request: Request) -> str:
         names = ",".join(request.environment)
         exports = [o.value for o in (*request.directives, *options) if o.name == "export"]
         if not exports:
-            words.append(f'${{SBATCH_EXPORT:+"--export=$SBATCH_EXPORT,{names}"}}')
+            words.append(f'${{_rs_export:+"--export=$_rs_export,{names}"}}')
         elif "ALL" not in (exports[-1] or "").upper().split(","):
             options.append(Option("export", f"{exports[-1]},{names}"))
         # The job's PATH is not where to look for sbatch.

@@ -27,7 +27,7 @@ def request(**fields):
 
 @pytest.fixture(params=["/bin/sh", "bash"])
 def run(request, tmp_path):
-    def run(requests, sbatch, ping="UP"):
+    def run(requests, sbatch, ping="UP", **profile):
         for name, code in {"sbatch": sbatch, "scontrol": f"echo Slurmctld is {ping}"}.items():
             (tmp_path / name).write_text(f"#!/bin/sh\n{code}\n")
             (tmp_path / name).chmod(0o700)
@@ -37,7 +37,7 @@ def run(request, tmp_path):
             input=program.command.stdin,
             capture_output=True,
             cwd=tmp_path,
-            env={"HOME": str(tmp_path), "PATH": f"{tmp_path}:{os.environ['PATH']}"},
+            env={"HOME": str(tmp_path), "PATH": f"{tmp_path}:{os.environ['PATH']}", **profile},
         )
         return program.read(Done(done.returncode, done.stdout, done.stderr))
 
@@ -77,3 +77,18 @@ def test_the_batch_stops_when_slurmctld_does(run):
 def test_a_killed_program_does_not_pass_for_one_that_stopped(run):
     last, stopped = run([request()] * 2, '[ "$1" = --test-only ] || kill -9 $PPID')
     assert (last[0][0], stopped) == ("check", None)
+
+
+@pytest.mark.parametrize(
+    ("profile", "options", "sent"),
+    [
+        ("ALL", [], []),
+        ("NONE", [], ["--export=NONE,A"]),
+        ("NONE", ["--export=ALL"], ["--export=ALL"]),
+        ("", ["--export=B"], ["--export=B", "--export=B,A"]),
+    ],
+)
+def test_a_narrow_export_is_widened_by_the_names_of_the_environment(run, profile, options, sent):
+    job = request(environment={"A": "secret"}, options=options)
+    last, _ = run([job], RECORD, SBATCH_EXPORT=profile)
+    assert [word for word in json.loads(last[0][1].stdout)[0] if "--export" in word] == sent
