@@ -62,13 +62,11 @@ def test_a_job_is_kept_off_a_node_where_different_jobs_fail_unless_it_needs_it(s
     needy = [failed(site, "--nodelist=n2") for _ in range(2)]
     job = site.sbatch(
         policy(),
-        "--exclude=n1,n3,n4",
+        "--exclude=n1",
         "--hold",
         "--wrap=until [ -e fail ]; do sleep 0.2; done; exit 1",
     )
-    site.sh(
-        f"scontrol update JobId={job} ExcNodeList=n1; scontrol update NodeName=n[3-4] State=DRAIN Reason=test; scontrol release {job}"
-    )
+    site.sh(f"scontrol update NodeName=n[3-4] State=DRAIN Reason=test; scontrol release {job}")
     site.wait_for(job, "RUNNING")
     site.sh("scontrol update NodeName=n[3-4] State=RESUME; touch /home/alice/fail")
     site.wait_for(job, "FAILED")

@@ -1,7 +1,8 @@
 """The part of a tick that decides and acts."""
 
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 import structlog
 from attrs import Factory, frozen
@@ -59,20 +60,21 @@ class Recovery:
             advisor.hold_at_once(cases, now)
             await actor.act()
         unkept = []
-        try:
-            unkept = await advisor.advise(cases, now) if cases else []
-        except (NeverRan, OutcomeUnknown, UnreadableReply) as error:
-            log.error("cannot decide yet", jobs=len(cases), problem=str(error))
+        if cases:
+            with carrying_on("deciding"):
+                unkept = await advisor.advise(cases, now)
         await actor.act()
         if unkept:
             await inspector.after_end(unkept, {})
-        if silences := await Watcher(config, self.observer, inspector).look(await self.clock()):
-            await advisor.advise_hung(silences, await self.clock())
-            await actor.act(silences)
+        with carrying_on("watching logs"):
+            if silences := await Watcher(config, self.observer, inspector).look(await self.clock()):
+                await advisor.advise_hung(silences, await self.clock())
+                await actor.act(silences)
         if (why := breaker.why_open(store)) and not was_open:
             log.warning("the breaker has stopped recovery", why=why)
         if self.restarter and self.read:
-            await follow_up(config, store, self.observer, self.read, self.restarter, now)
+            with carrying_on("repairing dependants"):
+                await follow_up(config, store, self.observer, self.read, self.restarter, now)
             if actor.sent and now > float(store.get("recovery.tidied_at") or 0) + _DAY:
                 store.set("recovery.tidied_at", str(now))
                 await self.restarter.tidy()
@@ -100,10 +102,17 @@ class _Actor:
                 log.info("acting", job=errand.advice.job_id, task=str(errand.task))
         if errands and self.restarter:
             sender = orders.Sender(store, self.restarter, settings, self.settler.cluster)
-            try:
+            with carrying_on("acting"):
                 await sender.send(errands, now, "controller")
-            except (NeverRan, OutcomeUnknown) as error:
-                log.error("action failed", verdict=type(error).__name__, problem=str(error))
+
+
+@contextmanager
+def carrying_on(work: str) -> Iterator[None]:
+    """Work that the cluster does not let us finish stays on record, and is taken up again."""
+    try:
+        yield
+    except (NeverRan, OutcomeUnknown, UnreadableReply) as error:
+        log.error(f"{work} failed", verdict=type(error).__name__, problem=str(error))
 
 
 def recovery_for(config: Config, store: Store, connection: Connection, *, acting: bool) -> Recovery:

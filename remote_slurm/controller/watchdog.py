@@ -13,8 +13,7 @@ from remote_slurm.cluster.observer import Observer
 from remote_slurm.cluster.restarter import Restarter, restarter_for
 from remote_slurm.config.settings import Config
 from remote_slurm.controller.notify import notify
-from remote_slurm.controller.recovery import Clock, clock_of
-from remote_slurm.model.errors import NeverRan, OutcomeUnknown, UnreadableReply
+from remote_slurm.controller.recovery import Clock, carrying_on, clock_of
 from remote_slurm.model.restart import Report, Task
 from remote_slurm.operations import orders
 from remote_slurm.operations.orders import INTENTS, Errand
@@ -106,9 +105,7 @@ async def run_watchdog(config: Config, *, acting: bool, once: bool) -> None:
 
 async def _patrol(watchdog: Watchdog) -> None:
     while True:
-        try:
+        with carrying_on("the round"):
             await watchdog.round()
-        except (NeverRan, OutcomeUnknown, UnreadableReply) as error:
-            log.error("round failed", verdict=type(error).__name__, problem=str(error))
         notify("WATCHDOG=1")
         await trio.sleep(min(max(watchdog.config.recovery.watchdog.timeout / 10, 1), 60))

@@ -32,6 +32,10 @@ async def follow_up(
     parents = [attempt for key, _ in due if (attempt := attempts.get(store, key))]
     if not parents or stops.is_paused(store):
         return
+    with store.transaction():
+        for key, since in due:
+            again = now < since + config.recovery.advice_lifetime
+            FOLLOW_UPS.put(store, key, since, now + _RETRY_SECONDS if again else None)
     queue = await queued_jobs(read)
     told = await _already_started(observer, queue, parents)
     repairs: dict[JobId, str] = {}
@@ -61,8 +65,8 @@ async def follow_up(
                 data = {"message": f"the dependant {id} {words}", "dependant": id, "result": result}
                 events.append(store, "recovery.dependant", data, parent)
         for key, since in due:
-            again = key in unfinished and now < since + config.recovery.advice_lifetime
-            FOLLOW_UPS.put(store, key, since, now + _RETRY_SECONDS if again else None)
+            if key not in unfinished:
+                FOLLOW_UPS.put(store, key, since)
 
 
 def _broken(

@@ -3,6 +3,7 @@
 import base64
 import posixpath
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 
 from attrs import evolve, frozen
 
@@ -27,7 +28,8 @@ CHECKPOINT_BYTES = 256 << 10
 MOST_LOGS = 8
 """Of one attempt: its script's, and those of its latest steps."""
 _READ_SECONDS = 20
-_BATCH_BYTES = 16 << 20
+_BATCH_BYTES = 32 << 20
+_BATCH_FILES = 200
 
 
 @frozen
@@ -62,6 +64,16 @@ class Inspector:
         self, ended: Sequence[tuple[Attempt, Policy]], details: Details
     ) -> dict[AttemptKey, Evidence]:
         """Keep the tails of these attempts' logs, and say what they and the checkpoints show."""
+        by_pattern = any(policy.checkpoint and policy.checkpoint.log_pattern for _, policy in ended)
+        size = _BATCH_BYTES // (MOST_LOGS * (CHECKPOINT_BYTES if by_pattern else TAIL_BYTES))
+        found: dict[AttemptKey, Evidence] = {}
+        for start in range(0, len(ended), size):
+            found |= await self._inspect(ended[start : start + size], details)
+        return found
+
+    async def _inspect(
+        self, ended: Sequence[tuple[Attempt, Policy]], details: Details
+    ) -> dict[AttemptKey, Evidence]:
         release = self.release
         logs, checkpoints = {}, {}
         for attempt, policy in ended:
@@ -141,20 +153,16 @@ class Inspector:
             TAILS.put(self.store, key, KeptTails(tuple(logs)))
 
     async def pieces(self, wanted: Sequence[Wanted]) -> dict[Wanted, Piece | Unread]:
-        found: dict[Wanted, Piece | Unread] = {}
-        distinct = list(dict.fromkeys(wanted))
-        size = _BATCH_BYTES // max([TAIL_BYTES, *(one.length for one in distinct)])
-        problem = "cannot be read without a shell on the login node"
-        try:
-            for start in range(0, len(distinct) if self.read else 0, size):
-                assert self.read
-                some = distinct[start : start + size]
-                found.update(
-                    zip(some, await read_files(self.read, some, _READ_SECONDS), strict=True)
-                )
-        except (NeverRan, OutcomeUnknown, UnreadableReply):
-            problem = "could not be read in time"
-        return {one: found.get(one, Unread(problem)) for one in distinct}
+        if self.read is None:
+            return dict.fromkeys(wanted, Unread("cannot be read without a shell on the login node"))
+        found: dict[Wanted, Piece | Unread] = dict.fromkeys(wanted, Unread("was not read in time"))
+        distinct = list(found)
+        with suppress(NeverRan, OutcomeUnknown, UnreadableReply):
+            for start in range(0, len(distinct), _BATCH_FILES):
+                some = distinct[start : start + _BATCH_FILES]
+                answers = await read_files(self.read, some, _READ_SECONDS)
+                found.update(zip(some, answers, strict=True))
+        return found
 
 
 def error_log(detail: JobDetail | None, release: str) -> tuple[str, ...]:

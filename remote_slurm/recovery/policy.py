@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from remote_slurm.config import document
-from remote_slurm.config.rules import Count, Duration, Flag, Rule, Text, integer, text
+from remote_slurm.config.rules import Count, Duration, Flag, Rule, Text, duration, integer, text
 from remote_slurm.config.schema import schema_of
 from remote_slurm.model.attempt import Attempt, Cause, State
 from remote_slurm.recovery import patterns
@@ -22,7 +22,14 @@ _MEANT = re.compile(r"""\s*['"]?\{(?:.*?[\s,])??\\?['"]?(?:APS|HEIMDALL)\\?['"]?
 
 _Name = Annotated[str, text(longest=256)]
 _Pattern = Annotated[str, text(convert=patterns.checked, longest=256)]
-_Seconds = Annotated[int, integer(1)]
+_WHOLE, _TIMED = integer(1), duration()
+_Seconds = Annotated[
+    float,
+    Rule(
+        {"anyOf": [_WHOLE.schema, _TIMED.schema]},
+        lambda value: (_TIMED if isinstance(value, str) else _WHOLE).read(value),
+    ),
+]
 _Unused = Annotated[object, Rule({"description": "Accepted, but not acted on."}, lambda _: True)]
 _Cause = Literal[
     "exit_code",
@@ -132,9 +139,7 @@ class Invalid:
 
 def read_policy(comment: str | None) -> Policy | Invalid | None:
     """None if the comment holds no policy. Other members of the comment are not ours to judge."""
-    if not comment or not any(member in comment for member in MEMBERS):
-        return None
-    return _read(comment)
+    return _read(comment) if comment and ("APS" in comment or "HEIMDALL" in comment) else None
 
 
 @functools.lru_cache(maxsize=4096)
@@ -177,23 +182,26 @@ def may_restart(attempt: Attempt) -> bool:
 
 def opts_in(comment: str | None) -> bool:
     """Whether the job asks to be followed. One with an invalid policy does."""
-    policy = read_policy(comment)
-    return isinstance(policy, Invalid) or (policy is not None and policy.mode != "ignore")
+    return _follows(read_policy(comment))
+
+
+def _follows(policy: Policy | Invalid | None) -> bool:
+    return policy is not None and (isinstance(policy, Invalid) or policy.mode != "ignore")
 
 
 def label(attempt: Attempt) -> Attempt:
     """Fill in `workflow` and `policy_error`. Only a job that opts in has a workflow."""
+    policy = read_policy(attempt.comment)
     workflow = error = None
-    if opts_in(attempt.comment):
-        policy = read_policy(attempt.comment)
-        if isinstance(policy, Policy):
-            workflow = policy.workflow_id or policy.workflow_name
-        elif policy:
+    if policy and _follows(policy):
+        if isinstance(policy, Invalid):
             error = policy.error
+        else:
+            workflow = policy.workflow_id or policy.workflow_name
         workflow = workflow or attempt.name or str(attempt.job_id)
-    if (workflow, error) == (attempt.workflow, attempt.policy_error):
+    if workflow == attempt.workflow and error == attempt.policy_error:
         return attempt
-    return evolve(attempt, workflow=workflow, policy_error=error)
+    return attempt.labelled(workflow, error)
 
 
 def policy_schema() -> dict[str, Any]:

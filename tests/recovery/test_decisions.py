@@ -1,0 +1,209 @@
+"""The controller's ticks over the model of Slurm."""
+
+import pytest
+from attrs import evolve
+
+from remote_slurm.cluster.connection import Connection
+from remote_slurm.controller.recovery import recovery_for
+from remote_slurm.model.errors import UsageError
+from remote_slurm.model.job_id import JobId
+from remote_slurm.model.records import Node
+from remote_slurm.store import breaker, events, stops
+from tests.recovery.world import World, comment
+
+
+def fail_until_stopped(world, job, state="FAILED", most=8):
+    for _ in range(most):
+        world.ended(job, state)
+        world.tick()
+        if job.state != "PENDING":
+            break
+    world.tick()
+    return world.advice(job)
+
+
+def node(name, **fields):
+    sizes = {"cpus": 8, "cpus_used": 0, "memory_mb": 4000, "memory_used_mb": 0}
+    kind = {"states": ("IDLE",), "partitions": ("main",), "features": (), "gres": "gpu:a100:2"}
+    return Node(name=name, reason=None, gres_used="", **sizes | kind | fields)
+
+
+@pytest.mark.parametrize(
+    ("own", "site", "restarts", "rule"),
+    [
+        ({}, 2, 2, "site_cap"),
+        ({"max_requeue_times": 5}, 0, 0, "site_cap"),
+        ({"max_requeue_times": 1}, 2, 1, "job_cap"),
+    ],
+)
+@pytest.mark.parametrize("eager", [False, True])
+def test_the_smaller_cap_applies(own, site, restarts, rule, eager):
+    world = World({"max_restarts": site, "eager_requeue": eager})
+    *_, last = fail_until_stopped(world, job := world.running(**own))
+    assert (job.restarts, last.rule, job.state) == (restarts, rule, "FAILED")
+
+
+def test_preemptions_spend_nothing_even_when_nothing_is_left():
+    world = World()
+    job = world.ended(max_requeue_times=1)
+    world.tick()
+    assert [one.spends for one in fail_until_stopped(world, job, "PREEMPTED", 3)] == [True] + [
+        False
+    ] * 3
+    assert job.restarts == 4
+
+
+def test_back_off_doubles_up_to_its_limit_and_never_undercuts_slurms_delay():
+    world = World({"backoff": "100s", "max_backoff": "500s"})
+    job, waits = world.running(), []
+    for _ in range(4):
+        world.ended(job)
+        world.tick()
+        waits.append(job.begin - world.slurm.now)
+    world.running(job)
+    world.tick(600)
+    world.ended(job)
+    world.tick()
+    assert [*waits, job.begin - world.slurm.now] == [121, 200, 400, 500, 121]
+
+
+def test_a_site_can_ask_to_undercut_slurms_delay():
+    world = World({"override_requeue_delay": True})
+    job = world.ended(backoff="10s")
+    world.tick()
+    assert job.begin - world.slurm.now == 10
+
+
+@pytest.mark.parametrize(
+    ("controller", "policy", "gate"),
+    [
+        ({"partitions": ["canary"]}, {}, "controller.partitions"),
+        ({"users": ["bob"]}, {}, "controller.users"),
+        ({"users": ["alice"]}, {"environment": "dev"}, None),
+        ({"environment": "prod"}, {}, None),
+        ({"environment": "prod"}, {"environment": "dev"}, "environment is dev"),
+        ({"environment": "dev"}, {}, "environment is not given"),
+        ({"environment": "dev"}, {"environment": "dev"}, None),
+        ({}, {"mode": "observe"}, "only to be observed"),
+    ],
+)
+def test_gates(controller, policy, gate):
+    world = World(controller=controller)
+    job = world.ended(**policy)
+    world.tick()
+    assert job.restarts == (not gate)
+    assert not gate or gate in world.advice(job)[0].note
+
+
+def test_switching_to_act_restarts_only_the_failures_that_are_still_fresh():
+    world = World({"advice_lifetime": "10m"})
+    world.boot(acting=False)
+    old = world.ended()
+    world.tick()
+    world.tick(590)
+    fresh = world.ended()
+    world.tick()
+    assert not world.requests
+    world.boot()
+    world.tick(30)
+    assert (old.restarts, fresh.restarts) == (0, 1)
+    assert "expired while the controller is in observe mode" in world.told(old)
+
+
+def test_observe_mode_holds_no_restarter_and_acting_needs_a_shell():
+    world = World()
+    parts = world.config, world.store, Connection(world.config, world.observer, None, None)
+    assert recovery_for(*parts, acting=False).restarter is None
+    with pytest.raises(UsageError, match="Act mode needs a shell"):
+        recovery_for(*parts, acting=True)
+
+
+def test_500_failures_in_a_minute_open_the_breaker_until_it_has_cooled():
+    world = World()
+    jobs = [world.running() for _ in range(500)]
+    for job in jobs:
+        world.slurm.end(job, "FAILED", 1)
+    world.tick(60)
+    assert "the breaker is open" in world.told(jobs[0])
+    world.tick(901)
+    assert (breaker.why_open(world.store), world.requests) == (None, [])
+    later = world.ended()
+    world.tick()
+    assert later.restarts == 1
+
+
+def test_a_tick_sends_one_script_within_its_limit_and_an_idle_one_nothing():
+    world = World({"max_actions_per_tick": 3})
+    jobs = [world.ended() for _ in range(5)]
+    for restarted, scripts in (3, 1), (5, 2), (5, 2):
+        world.tick()
+        assert (sum(job.restarts for job in jobs), world.scripts) == (restarted, scripts)
+    before = world.reads, world.scripts, events.last_sequence(world.store)
+    world.tick(60)
+    assert (world.reads, world.scripts, events.last_sequence(world.store)) == before
+
+
+def test_a_code_that_slurm_requeues_by_itself_is_left_to_it():
+    world = World()
+    world.observer.settings["RequeueExitHold"] = "1-9,18"
+    left, ours = world.ended(exit_code=5), world.ended(exit_code=10)
+    world.tick()
+    assert (left.restarts, ours.restarts) == (0, 1)
+    assert "RequeueExitHold" in world.told(left)
+
+
+def test_a_stop_does_not_reach_a_later_job_with_the_same_id():
+    world = World()
+    first = world.ended()
+    stops.record(world.store, JobId(first.id))
+    world.slurm.now = first.submitted = first.started = first.ended = int(stops.time.time())
+    world.tick()
+    assert first.restarts == 0
+    world.store.execute("UPDATE stops SET recorded_at = recorded_at - 86400")
+    world.slurm.jobs.clear()
+    second = world.ended()
+    world.tick()
+    assert (second.id, second.restarts) == (first.id, 1)
+
+
+def test_a_held_job_is_released_bare_if_slurm_keeps_refusing_its_settings(monkeypatch):
+    world = World({"backoff": "10m"})
+    monkeypatch.setattr(type(world.slurm), "update", lambda *_: "Invalid time specified")
+    job = world.ended()
+    for _ in range(5):
+        world.tick(15)
+    assert (job.restarts, job.held, world.advice(job)[0].status) == (1, False, "converged")
+
+
+@pytest.mark.parametrize(
+    ("other", "excluded"),
+    [
+        (node("n2"), "n9,n1"),
+        (node("n2", cpus=64, features=("ib", "new")), "n9,n1"),
+        (node("n9"), "n9"),
+        (node("n2", states=("IDLE", "DRAIN")), "n9"),
+        (node("n2", gres=""), "n9"),
+        (node("n2", memory_mb=100), "n9"),
+        (node("n2", partitions=("other",)), "n9"),
+    ],
+)
+def test_a_failed_node_is_excluded_only_if_an_equal_remains(other, excluded):
+    world = World()
+    world.observer.node_list += [node("n1"), other]
+    job = world.ended(world.slurm.submit(comment=comment(), excluded="n9"), "NODE_FAIL")
+    world.tick()
+    assert (job.restarts, job.excluded) == (1, excluded)
+
+
+def test_at_most_three_nodes_are_excluded(monkeypatch):
+    world = World()
+    world.observer.node_list += [node(f"n{number}") for number in range(20)]
+    job, plain = world.running(), type(world.observer)._attempt
+
+    def moved(self, job, flags):
+        attempt = plain(self, job, flags)
+        return evolve(attempt, nodes=attempt.nodes and (f"n{job.restarts}",))
+
+    monkeypatch.setattr(type(world.observer), "_attempt", moved)
+    fail_until_stopped(world, job, "NODE_FAIL", 5)
+    assert (job.restarts, job.excluded) == (5, "n0,n1,n2")
