@@ -1,1 +1,71 @@
-"""Follow, submit and recover Slurm jobs over pinned SSH."""
+"""Follow, submit and recover Slurm jobs over pinned SSH.
+
+The names in `__all__` are the whole public interface. Every module below this one is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from remote_slurm.config.settings import config_schema
+    from remote_slurm.model.attempt import Attempt, Block, Cause, State
+    from remote_slurm.model.errors import (
+        ConfigError,
+        NeverRan,
+        OutcomeUnknown,
+        Refused,
+        RemoteSlurmError,
+        StoreError,
+        UnreadableReply,
+        UnsupportedRelease,
+        UsageError,
+    )
+    from remote_slurm.model.job_id import JobId
+    from remote_slurm.model.records import Node
+    from remote_slurm.model.spec import JobSpec, Submission
+    from remote_slurm.operations.blocking import BlockingCluster, connect
+    from remote_slurm.operations.library import Cluster, open_cluster
+
+__all__ = [
+    "Attempt",
+    "Block",
+    "BlockingCluster",
+    "Cause",
+    "Cluster",
+    "ConfigError",
+    "JobId",
+    "JobSpec",
+    "NeverRan",
+    "Node",
+    "OutcomeUnknown",
+    "Refused",
+    "RemoteSlurmError",
+    "State",
+    "StoreError",
+    "Submission",
+    "UnreadableReply",
+    "UnsupportedRelease",
+    "UsageError",
+    "config_schema",
+    "connect",
+    "open_cluster",
+]
+
+# Every run of the command line imports this file, so a name is loaded on its first use: from the
+# first of these that has it, the lightest first.
+_HOMES = (
+    *("model.errors", "model.job_id", "model.attempt", "model.records", "model.spec"),
+    *("config.settings", "operations.library", "operations.blocking"),
+)
+
+# Hidden from type checkers, which would take it to mean that any name exists.
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        for home in _HOMES if name in __all__ else ():
+            if hasattr(module := importlib.import_module(f"{__name__}.{home}"), name):
+                return globals().setdefault(name, getattr(module, name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

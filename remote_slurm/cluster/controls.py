@@ -20,6 +20,7 @@ _RECIPIENTS = {"steps": [], "batch": ["--batch"], "all": ["--full"]}
 _UNREAD = 97
 # Slurm requeues a cancelled job without complaint, and a second requeue would kill the successor.
 # So the queue is read again just before, and `Incomplete` lets a cancel in between win.
+# scontrol knows a heterogeneous job's first component only by its number.
 _REQUEUE = rf"""
 trap '' HUP PIPE
 queue=$(squeue --all --states=all --noheader --array "--jobs=$1" \
@@ -31,16 +32,16 @@ newline='
 '
 live= ended= changed= status=0
 for job do
-    state=
+    id=${{job%%|*}} state=
     case $newline$queue in *"$newline$job"*)
         state=$newline$queue; state=${{state#*"$newline$job"}}
     esac
     case ${{state%%|*}} in
         RUNNING | SUSPENDED | STOPPED | SIGNALING | CONFIGURING | RESIZING)
-            live=$live,${{job%%|*}} ;;
+            live=$live,${{id%+0}} ;;
         COMPLETED | FAILED | TIMEOUT | OUT_OF_MEMORY | NODE_FAIL | PREEMPTED | BOOT_FAIL | DEADLINE)
-            ended=$ended,${{job%%|*}} ;;
-        *) changed="$changed ${{job%%|*}}" ;;
+            ended=$ended,${{id%+0}} ;;
+        *) changed="$changed $id" ;;
     esac
 done
 said=$(
@@ -141,7 +142,7 @@ def _complaints(ids: Sequence[JobId], command: Command, done: Done | OutcomeUnkn
             if matcher([id])(printed) and not isinstance(complaints.get(id), OutcomeUnknown):
                 complaints[id] = failure
     if command.argv[0] == "/bin/sh":
-        changed = set(done.stdout.decode(errors="replace").split())
-        for id in changed.intersection(ids):
-            complaints[JobId(id)] = Refused("it changed at that moment, so nothing was sent")
+        changed = done.stdout.decode(errors="replace").split()
+        refused = Refused("it changed at that moment, so nothing was sent")
+        complaints |= {id: refused for id in ids if id in changed}
     return complaints

@@ -89,10 +89,9 @@ def _command(wanted: Wanted) -> Command:
 
 
 def _pattern(path: str) -> str:
-    """Matches the bytes that were replaced when the path was read as UTF-8, if any were."""
-    if "\ufffd" not in path:
-        return ""
-    return re.sub(r"[][*?\\]", r"\\\g<0>", path).replace("\ufffd", "[!\x01-\x7f]")
+    """Matches the bytes that are not UTF-8: we replace them with U+FFFD, and accounting with ?."""
+    pattern, replaced = re.subn("[?\ufffd]", "[!\x01-\x7f]", re.sub(r"[][*\\]", r"\\\g<0>", path))
+    return pattern if replaced else ""
 
 
 def _answer(done: Done) -> Piece | Unread:

@@ -117,7 +117,7 @@ class Discovery:
         return min(2.0 ** min(failures, 20), self._settings.log_refresh_interval)
 
     def _next_refresh(self, search: Search, now: float) -> float:
-        """Sooner for a young attempt, whose steps are starting. On a grid, so that many share it."""
+        """Sooner for a young attempt, whose steps are starting. On a grid, to share a query."""
         assert search.attempt.started_at
         age, interval = now - search.attempt.started_at.timestamp(), self._settings.poll_interval
         while interval < age:

@@ -66,7 +66,7 @@ class Logs:
 
 
 def identity(attempt: Attempt) -> Identity:
-    submitted = attempt.submitted_at and int(attempt.submitted_at.timestamp())
+    submitted = int(attempt.submitted_at.timestamp()) if attempt.submitted_at else None
     return attempt.job_id, attempt.user, submitted
 
 
@@ -113,7 +113,7 @@ def _with_step(steps: dict[int, Paths | None], number: int, paths: Paths | None)
 
 def from_json(jobs: Iterable[Fields]) -> dict[Identity, Logs]:
     """From accounting's JSON. A job whose own values are at fault is left out."""
-    found = {}
+    found: dict[Identity, Logs] = {}
     for job in jobs:
         with suppress(ValueError):
             writer = Writer(

@@ -1,0 +1,90 @@
+"""`wait`, on a cluster that forgets ended jobs quickly."""
+
+import json
+import subprocess
+
+import pytest
+
+from integration.cluster import Cluster, command_line, json_lines, remote_slurm, until
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Cluster(settings={"MinJobAge": "2", "MessageTimeout": "3"}) as running:
+        yield running
+
+
+@pytest.fixture
+def config(cluster, tmp_path):
+    return cluster.config(tmp_path, controller={"poll_interval": "1s"})
+
+
+def waiting(config, *arguments):
+    command = command_line(config, "wait", "--json", "--timeout=150s", *arguments)
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def heard(process, words):
+    assert any(words in line for line in process.stderr), f"it ended without saying {words}"
+
+
+def result(process):
+    out, _ = process.communicate()
+    attempts = [json.loads(line) for line in out.splitlines()]
+    return process.returncode, sorted((a["job_id"], a["attempt"], a["state"]) for a in attempts)
+
+
+def test_the_exit_status_tells_whether_all_succeeded(cluster, config):
+    good, bad = cluster.sbatch("--wrap", "true"), cluster.sbatch("--wrap", "exit 3")
+    assert "exit code 3" in remote_slurm(config, "wait", good, bad, status=1).stdout
+    assert [a["state"] for a in json_lines(config, "wait", good)] == ["succeeded"]
+
+
+def test_it_follows_a_requeue(cluster, config):
+    job = cluster.sbatch("--requeue", "--wrap", '[ -n "$SLURM_RESTART_COUNT" ] || sleep 600')
+    process = waiting(config, job)
+    heard(process, "running")
+    cluster.sh(f"scontrol requeue {job}")
+    assert result(process) == (0, [(job, 1, "succeeded")])
+
+
+def test_a_task_that_failed_and_left_the_queue_still_counts(cluster, config):
+    script = "[ $SLURM_ARRAY_TASK_ID != 0 ] && until [ -e go ]; do sleep 0.2; done"
+    job = cluster.sbatch("--array=0-1", "--wrap", script)
+    until(lambda: cluster.sh(f"squeue -h -r -t all -j {job} -o %i") == f"{job}_1", timeout=150)
+    process = waiting(config, job)
+    heard(process, "running")
+    cluster.sh("touch go", "alice")
+    assert result(process) == (1, [(f"{job}_0", 0, "failed"), (f"{job}_1", 0, "succeeded")])
+    assert "attempt 0 failed" in remote_slurm(config, "cancel", f"{job}_0").stderr
+
+
+def test_tasks_that_slurm_cancels_without_a_record_do_not_read_as_success(cluster, config):
+    job = cluster.sbatch("--array=0-5", "--hold", "--wrap", "true")
+    whole, one = waiting(config, job), waiting(config, f"{job}_2")
+    heard(whole, "pending")
+    heard(one, "pending")
+    remote_slurm(config, "cancel", f"{job}_2", f"{job}_[4-5]")
+    remote_slurm(config, "release", job)
+    heard(one, "keeps no record")
+    heard(whole, "keeps no record")
+    assert result(one) == result(whole) == (5, [])
+
+
+def test_an_outage_is_waited_out(cluster, config):
+    job = cluster.sbatch("--wrap", "until [ -e back ]; do sleep 0.2; done")
+    process = waiting(config, job)
+    heard(process, "running")
+    cluster.daemon("pause", "slurmctld")
+    try:
+        heard(process, "does not answer")
+    finally:
+        cluster.daemon("resume", "slurmctld")
+    cluster.sh("touch back", "alice")
+    assert result(process) == (0, [(job, 0, "succeeded")])
+
+
+def test_neither_a_timeout_nor_an_unknown_id_reads_as_an_end(cluster, config):
+    job = cluster.sbatch("--hold", "--wrap", "true")
+    assert "left alone" in remote_slurm(config, "wait", "--timeout", "1s", job, status=5).stderr
+    assert "999999" in remote_slurm(config, "wait", 999999, status=5).stderr

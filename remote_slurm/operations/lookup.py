@@ -1,0 +1,102 @@
+"""Finds the jobs that a caller means, although Slurm reuses ids."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+
+from remote_slurm.cluster import history
+from remote_slurm.cluster.observer import Observer
+from remote_slurm.model.attempt import Attempt
+from remote_slurm.model.job_id import JobId
+from remote_slurm.recovery.policy import label
+
+Targets = Mapping[JobId, Attempt | None]
+"""Ids, each with an earlier record of the job that is meant. None: whichever job has the id."""
+Found = dict[JobId, list[Attempt]]
+"""For each id that was asked about, the latest attempt of each of its tasks or components."""
+
+
+def _same_submission(earlier: Attempt, later: Attempt) -> bool:
+    """For two records with one base id, which may be of different tasks or components."""
+    ids = earlier.job_id, later.job_id
+    if ids[0] == ids[1] and not ids[0].is_range:
+        return history.same_job(earlier, later)
+    if ids[0].isdigit() or ids[1].isdigit():
+        return False
+    # A requeue renews one task's submit time, and a range can hold a requeued task.
+    if earlier.attempt or later.attempt or ids[0].is_range or ids[1].is_range:
+        return earlier.user == later.user
+    return history.same_job(earlier, later)
+
+
+def sort_out(targets: Targets, jobs: Mapping[JobId, Attempt]) -> Found:
+    parts: dict[int, list[Attempt]] = defaultdict(list)
+    for id, job in jobs.items():
+        if not id.isdigit():
+            parts[id.base].append(job)
+    found = {}
+    for id, earlier in targets.items():
+        if id in jobs:
+            records = [jobs[id]]
+        else:
+            records = [job for job in parts.get(id.base, ()) if id.overlaps(job.job_id)]
+        found[id] = [job for job in records if not earlier or _same_submission(earlier, job)]
+    return found
+
+
+async def remembered(observer: Observer, targets: Targets) -> Found:
+    """What the queue and accounting know together. Raises Unavailable if accounting is down."""
+    if not targets:
+        return {}
+    histories = await history.attempts_of(observer, targets.keys(), need_accounting=True)
+    found = sort_out(targets, {id: each[-1] for id, each in histories.items() if each})
+    if superseded := {id: job for id, job in targets.items() if job and not found[id]}:
+        rows = history.whole(await observer.accounted(superseded.keys()))
+        chains = history.chains(rows, await observer.site())
+        for id, job in superseded.items():
+            for chain in chains.get(id, ()):
+                if attempts := history.numbered(chain, [job]):
+                    found[id] = [history.past(attempts[-1])]
+    return found
+
+
+def tasks_of(id: JobId, asked: JobId) -> set[int]:
+    """The array indices that a record stands for, among those that were asked about."""
+    tasks = {task for span in id.tasks for task in span}
+    spans = asked.tasks
+    return {task for task in tasks if any(task in span for span in spans)} if spans else tasks
+
+
+def is_whole_array(id: JobId, records: Iterable[Attempt]) -> bool:
+    """Whether the id stands for many tasks, of which some may have left the queue."""
+    return id.task is None and any("_" in record.job_id for record in records)
+
+
+async def current(observer: Observer, targets: Targets) -> list[Attempt]:
+    """One look at the queue, and one at accounting only for what may have left it."""
+    if not targets:
+        return []
+    census = await observer.census(ids=targets.keys())
+    history.whole(census.set_aside)
+    found = sort_out(targets, census.jobs)
+    keeps = (await observer.site()).min_job_age
+    left = {
+        id: targets[id]
+        for id, records in found.items()
+        if not records or (is_whole_array(id, records) and may_be_purged(records, census.at, keeps))
+    }
+    found |= await remembered(observer, left)
+    return flattened(found.values())
+
+
+def flattened(groups: Iterable[Iterable[Attempt]]) -> list[Attempt]:
+    """Each task and component once, as `jobs` would print it."""
+    return list({job.job_id: label(job) for group in groups for job in group}.values())
+
+
+def may_be_purged(records: Iterable[Attempt], now: datetime, min_job_age: int | None) -> bool:
+    """Whether an array is old enough for the queue to have forgotten some of its tasks."""
+    times = [job.submitted_at for job in records if job.submitted_at and not job.attempt]
+    if min_job_age is None or not times:
+        return min_job_age != 0
+    return 0 < min_job_age <= (now - min(times)).total_seconds() + 1
