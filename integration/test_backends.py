@@ -191,6 +191,15 @@ async def test_refusals_leave_no_job_and_spare_the_rest_of_a_batch(connect, lab)
     assert lab.sh(f"squeue -h -n {name}") == ""
 
 
+async def test_a_user_whom_the_cluster_does_not_know_is_refused(lab, tmp_path):
+    config = load_config(lab.settings(tmp_path, **rest.without_ssh(lab, user="carol")))
+    with open_store(config) as store:
+        async with open_connection(config) as connection:
+            with pytest.raises(Refused, match="does not know the token's user"):
+                await submit(connection, store, JobSpec(command="true", name="carols"))
+    assert lab.sh("squeue -h -n carols") == ""
+
+
 async def test_a_twin_is_cancelled_only_while_it_is_pending(connect, lab):
     running, held = lab.sbatch("--wrap=sleep 300"), lab.sbatch("--hold", "--wrap=true")
     lab.wait_for(running, "RUNNING")

@@ -19,7 +19,7 @@ from remote_slurm.transport.base import Read, Transport
 
 Query = Mapping[str, str | int | Sequence[str | int]]
 _REJECTED_TOKEN = "The token may have expired, or be signed with another key than the cluster's."
-_UNKNOWN_USER = (
+UNKNOWN_USER = (
     "The cluster does not know the token's user. Check rest.user; where slurmctld has no list of "
     "users (use_jwt_client_ids), sign with rest.key_file and rest.identity."
 )
@@ -55,7 +55,7 @@ class Reply:
     def said(self) -> str:
         text = "; ".join(dict.fromkeys(map(str, self.problems)))
         advice = _REJECTED_TOKEN if self.is_rejected_token else ""
-        advice = _UNKNOWN_USER if self.has(rest.UNKNOWN_USER) else advice
+        advice = UNKNOWN_USER if self.has(rest.UNKNOWN_USER) else advice
         return f"slurmrestd answered {self.status}: {text:.2000}\n{advice}".strip()
 
     def answer(self) -> bytes:

@@ -181,7 +181,7 @@ class RestObserver:
         def requests(release: str) -> list[Request]:
             if not (self._site and self._site.has_accounting):
                 return []
-            return [("/slurmdb/{}/jobs", _spelled_for(release, each)) for each in queries]
+            return [request for each in queries for request in _spelled_for(release, each)]
 
         return await self._ask(requests, decode)
 
@@ -224,18 +224,25 @@ _DEFAULT_FLAGS = {"show_duplicates": "true", "disable_truncate_usage_time": "tru
 _ALLOCATIONS = {"skip_steps": "true", **_DEFAULT_FLAGS}
 
 
-def _spelled_for(release: str, parameters: Query) -> Query:
-    if release > "23.02":
-        return parameters
-    return {
-        key: f"uts{value}"
-        if key.endswith("_time")
-        else ",".join(str(item) for item in value if item != "REQUEUED")
-        if isinstance(value, list | tuple)
-        else value
-        for key, value in parameters.items()
-        if key not in _DEFAULT_FLAGS
-    }
+def _spelled_for(release: str, parameters: Query) -> list[Request]:
+    """One query of accounting, as the requests that this release understands."""
+    path = "/slurmdb/{}/jobs"
+    key = "step" if "step" in parameters else "state"
+    values = parameters[key]
+    assert not isinstance(values, int)
+    if release == "23.02":
+        plain = {
+            name: f"uts{value}" if name.endswith("_time") else value
+            for name, value in parameters.items()
+            if name not in _DEFAULT_FLAGS
+        }
+        return [(path, plain | {key: ",".join(str(v) for v in values if v != "REQUEUED")})]
+    # Before 23.11.5, the last of a repeated parameter silently replaces the others.
+    if release == "23.11" and key == "step":
+        return [(f"/slurmdb/{{}}/job/{id}", None) for id in values]
+    if release == "23.11":
+        return [(path, {**parameters, key: value}) for value in values]
+    return [(path, parameters)]
 
 
 def _by_id(ids: Iterable[JobId]) -> list[Query]:

@@ -9,7 +9,7 @@ from remote_slurm.cluster.cli_submitter import CliSubmitter
 from remote_slurm.cluster.connection import Connection
 from remote_slurm.cluster.controls import Complaints
 from remote_slurm.cluster.environment import submission
-from remote_slurm.cluster.rest.client import Failed
+from remote_slurm.cluster.rest.client import UNKNOWN_USER, Failed
 from remote_slurm.cluster.rest.controls import FIRST_WITH_CHANGES, RestControls, api_prefix
 from remote_slurm.cluster.rest.job_fields import Job, NotExpressible, job_fields, placed
 from remote_slurm.cluster.submitter import Accepted, Request
@@ -25,9 +25,10 @@ from remote_slurm.model.errors import (
     UsageError,
 )
 from remote_slurm.model.job_id import JobId
-from remote_slurm.model.records import Accounted, Node
+from remote_slurm.model.records import Accounted, JobDetail, Node
 
 Verdict = Accepted | RemoteSlurmError
+_NOBODY = 99
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 _LOGIN = 'exec env -0 "SLURM_UMASK=$(umask)" "USER=$(id -un)"'
 
@@ -39,6 +40,7 @@ class RestSubmitter:
         self._client = connection.rest
         self._controls = RestControls(connection)
         self._shell_login: dict[str, str] | None = None
+        self._is_known = False
 
     async def user(self) -> str:
         if not (name := await self._client.user()):
@@ -139,15 +141,31 @@ class RestSubmitter:
         except Failed as failed:
             # slurmrestd submits a job even if it has dropped a field that it could not read.
             if number := rest.job_despite_errors(failed.body):
-                with suppress(RemoteSlurmError):
-                    await self.cancel_pending([JobId(number)])
-                    return Refused(f"{failed}\nJob {number} was cancelled before it could start.")
+                return await self._withdraw(JobId(number), str(failed))
             return failed
         except UnreadableReply as error:
             return OutcomeUnknown(f"the job was sent, but {error}")
         except RemoteSlurmError as error:
             return error
+        if await self._is_nobodys(JobId(number)):
+            return await self._withdraw(JobId(number), UNKNOWN_USER)
         return Accepted(JobId(number), said)
+
+    async def _is_nobodys(self, job: JobId) -> bool:
+        """Slurm 24.11 takes the job of a user whom it does not know, and can never launch it."""
+        with suppress(RemoteSlurmError):
+            for found in [] if self._is_known else await self._connection.observer.details([job]):
+                if isinstance(found, JobDetail):
+                    self._is_known = found.user_id != _NOBODY
+                    return not self._is_known
+        return False
+
+    async def _withdraw(self, job: JobId, why: str) -> Refused | OutcomeUnknown:
+        try:
+            await self.cancel_pending([job])
+        except RemoteSlurmError as error:
+            return OutcomeUnknown(f"{why}\nJob {job} is held, and could not be cancelled: {error}")
+        return Refused(f"{why}\nJob {job} was cancelled before it could start.")
 
     async def release(self, jobs: Mapping[str, JobId]) -> None:
         _confirmed(await self._controls.release(list(jobs.values())))

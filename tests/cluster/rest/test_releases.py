@@ -47,6 +47,17 @@ async def test_each_release_is_asked_through_its_own_parser(tmp_path, release):
     assert ("show_duplicates" in requests[-1]) != oldest
 
 
+async def test_no_parameter_is_repeated_to_a_release_that_keeps_only_the_last(tmp_path):
+    moment = datetime.fromtimestamp(1_800_000_000, UTC)
+    for release in transcripts.RELEASES[:2]:
+        async with served(replay(release)) as (port, asked), connect(tmp_path, port) as connection:
+            await connection.observer.accounted([JobId(4711), JobId(4712)])
+            await connection.observer.ended_between(moment, moment)
+        lines = [request.partition("\r")[0] for request in asked]
+        assert all(line.count("step=") + line.count("state=") <= 1 for line in lines)
+        assert all(word in str(lines) for word in ("4711", "4712", "FAILED", "TIMEOUT"))
+
+
 async def test_an_upgrade_is_noticed(tmp_path):
     answers = [replay(transcripts.RELEASES[3])]
     async with served(lambda r: answers[-1](r)) as (port, _), connect(tmp_path, port) as connection:
