@@ -52,10 +52,11 @@ def burst(folder, count):
         recovery = {"breaker": {"failures": 0}, "max_actions_per_tick": count}
         config = configure(cluster, folder, recovery=recovery)
         with running_controller(config, *ACT):
-            cluster.sh("mkfifo gate", "alice")
-            array = cluster.sbatch(policy(), f"--array=1-{count}", "--wrap=cat gate; exit 1")
+            gate = "flock gate sh -c 'until [ -e open ]; do sleep 0.1; done'"
+            cluster.sh(f"setsid -f {gate} >/dev/null 2>&1", "alice")
+            array = cluster.sbatch(policy(), f"--array=1-{count}", "--wrap=flock -s gate false")
             until(lambda: len(events_of(config, "attempt.running")) >= count, timeout=300)
-            cluster.sh("sleep 10; : >gate", "alice")
+            cluster.sh("sleep 10; touch open", "alice")
             for task in range(1, count + 1):
                 settled(config, f"{array}_{task}")
         log = cluster.sh("cat /var/log/slurm/slurmctld.log").splitlines()

@@ -16,11 +16,12 @@ from integration.recovery_kit import (
     queued,
     settled,
 )
+from remote_slurm.model import hostlist
 
 SLEEPS_ONCE = f"--wrap=if {FIRST_TIME}; then sleep 600; fi"
 SETTINGS = {"SlurmdTimeout": 10, "Prolog": "/usr/local/bin/prolog", "AuthInfo": "cred_expire=20"}
 BEFORE_BOOT = """
-printf '#!/bin/sh\\n[ "$SLURM_JOB_NAME" != doomed ]\\n' | install /dev/stdin /usr/local/bin/prolog
+printf '#!/bin/sh\\n! rm /tmp/doom\\n' | install /dev/stdin /usr/local/bin/prolog
 echo 'PartitionName=final Nodes=n[1-4] PriorityTier=1 PreemptMode=CANCEL' >>/etc/slurm/slurm.conf
 """
 
@@ -73,21 +74,17 @@ def test_a_job_is_kept_off_a_node_where_different_jobs_fail_unless_it_needs_it(s
     until(lambda: "*" not in site.sh("sinfo -h -o %t"))
     tick(config, *ACT)
     excluded = site.sh(f"squeue -h -j {','.join([*needy, job])} --sort=i -o %T:%x").split()
-    assert excluded == ["PENDING:", "PENDING:", "PENDING:n1,n2"]
+    assert excluded == ["PENDING:", "PENDING:", "PENDING:n[1-2]"]
     assert int(queued(site, job, "EligibleTime:")) > time.time() + 400
     site.sh("scancel -u alice")
 
 
 def test_advice_from_observe_mode_expires_and_eager_requeue_obeys_the_evidence(site, tmp_path):
-    old = failed(site)
-    config = configure(site, tmp_path, recovery={"advice_lifetime": "1m"})
+    old, config = failed(site), configure(site, tmp_path, recovery={"advice_lifetime": "5s"})
     tick(config)
-    assert advice_for(config, old)[0].note == "the controller is in observe mode"
+    assert advice_for(config, old)[0].action == "restart"
     assert not events_of(config, "recovery.command")
-    # The advice keeps the expiry that it was given, so a short one needs a store of its own.
-    config = configure(site, tmp_path / "short", recovery={"advice_lifetime": "1s"})
-    tick(config)
-    config = configure(site, tmp_path / "short", recovery={"eager_requeue": True})
+    config = configure(site, tmp_path, recovery={"eager_requeue": True})
     until(lambda: advice_for(config, old)[0].expires_at.timestamp() + 1 < time.time())
     rules = [{"signatures": ["segfault"], "action": "stop"}]
     with running_controller(config, *ACT):
@@ -126,13 +123,14 @@ def test_a_job_is_kept_off_the_node_that_died_under_it(site, tmp_path):
         (advice,) = settled(config, job)
     site.daemon("start", node)
     assert (advice.status, advice.excludes, advice.spends) == ("converged", (node,), False)
-    assert site.sh(f"squeue -h -t all -j {job} -o %x") == f"n1,{node}"
+    assert hostlist.expand(site.sh(f"squeue -h -t all -j {job} -o %x")) == ("n1", node)
     assert queued(site, job, "RestartCnt:") == "1"
 
 
 def test_slurms_own_hold_after_a_failed_launch_is_reported_and_left(site, tmp_path):
     config = configure(site, tmp_path, controller={"users": ["alice"]})
-    job = site.sbatch(policy(), "--job-name=doomed", "--wrap=true")
+    site.sh("touch /tmp/doom")
+    job = site.sbatch(policy(), "--wrap=true")
     until(lambda: queued(site, job, "State:|,Reason:") == "PENDING|launch failed requeued held")
     tick(config, *ACT)
     assert "blocked" in remote_slurm(config, "explain", job).stdout
