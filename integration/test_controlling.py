@@ -2,11 +2,12 @@
 
 import json
 import re
+import subprocess
 import threading
 
 import pytest
 
-from integration.cluster import json_lines, remote_slurm, until
+from integration.cluster import command_line, json_lines, remote_slurm, until
 from integration.proxy import Proxy
 from remote_slurm.config.settings import load_config
 from remote_slurm.store.database import open_store
@@ -99,6 +100,8 @@ def test_hold_and_release_touch_only_the_pending_tasks_that_were_named(cluster, 
     assert held() == [2, 4, 8, 10, 12]
     remote_slurm(config, "release", job)
     assert held() == []
+    remote_slurm(config, "cancel", f"{job}_[5-10]")
+    assert sorted(map(int, shown(cluster, f"{job} -t PD", "ArrayTaskID"))) == [2, 4, 12]
     assert "is running" in remote_slurm(config, "hold", f"{job}_0", status=4).stderr
 
 
@@ -172,6 +175,25 @@ def test_a_requeue_whose_reply_is_lost_is_confirmed_by_looking(cluster, config, 
         cutter.join()
         assert proxy.connections == 2
     assert shown(cluster, job, "RestartCnt") == ["1"]
+
+
+def test_a_requeue_that_lands_after_a_stall_is_not_repeated(cluster, config, tmp_path):
+    job = running(cluster)
+    stall = "touch ~/asking; until [ -e /tmp/stalled ]; do sleep 0.1; done"
+    script = f'[ "$1" != requeue ] || {{ {stall}; }}; exec /usr/bin/scontrol "$@"'
+    command = command_line(wrapped(cluster, tmp_path, "scontrol", script), "requeue", job)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        until(lambda: cluster.run("test -e asking", "alice").returncode == 0)
+        try:
+            cluster.sh("daemon pause slurmctld; touch /tmp/stalled")
+            repeat = process.communicate(timeout=150)[1].split("remote-slurm")[-1].split()
+        finally:
+            cluster.daemon("resume", "slurmctld")
+    assert process.returncode == 5
+    remote_slurm(config, *repeat)
+    cluster.wait_for(job, "RUNNING")
+    remote_slurm(config, *repeat)
+    assert shown(cluster, job, "State RestartCnt") == ["RUNNING|1"]
 
 
 def test_release_refuses_the_twin_of_a_submission(cluster, config, tmp_path):

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from integration.cluster import command_line, json_lines, remote_slurm, until
+from integration.rest import start_slurmrestd, without_ssh
 
 # Each file's content names the attempt that wrote it.
 STEPS = b"""#!/bin/bash
@@ -48,7 +49,7 @@ def following(config, *arguments):
     return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
 
 
-def test_each_attempt_has_exactly_the_files_that_it_wrote(cluster, config):
+def test_each_attempt_has_exactly_the_files_that_it_wrote(cluster, config, tmp_path):
     cluster.sh("mkdir steps", "alice")
     remote_slurm(config, "controller", "--once")
     job = cluster.sh("cd steps; sbatch --parsable -J train", "alice", STEPS)
@@ -74,6 +75,11 @@ def test_each_attempt_has_exactly_the_files_that_it_wrote(cluster, config):
     assert remote_slurm(config, "logs", job, "--step", 6).stdout == "attempt 1\n" * 3
     assert remote_slurm(config, "logs", job, "--step", 8).stdout == "attempt 1\n"
     assert "no log file" in remote_slurm(config, "logs", job, "--step", 9, status=1).stderr
+    api_only = cluster.config(tmp_path / "rest", **without_ssh(start_slurmrestd(cluster)))
+    reach = None if cluster.release >= "25.05" else 1
+    assert [a["log_paths"] for a in json_lines(api_only, "show", job)] == [
+        attempt["log_paths"][:reach] for attempt in attempts
+    ]
 
 
 def test_the_scripts_path_needs_no_accounting(cluster, config):

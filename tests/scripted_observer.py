@@ -4,11 +4,12 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 import trio
+from attrs import fields_dict
 
 from remote_slurm.model.attempt import Attempt, State
 from remote_slurm.model.errors import Unavailable
 from remote_slurm.model.job_id import JobId, matcher
-from remote_slurm.model.records import Accounted, Census, Site
+from remote_slurm.model.records import Accounted, Census, JobDetail, Site
 
 EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
 
@@ -22,6 +23,11 @@ def job(id, state, **more):
     }
     fields = {"attempt": 0, "user": "alice", "slurm_state": state.upper(), **times, **more}
     return Attempt(cluster="lab", job_id=JobId(id), name="train", state=state, **fields)
+
+
+def detail(attempt, stdout):
+    known = {"attempt": attempt, "raw_id": attempt.job_id.base, "batch": True, "work_dir": "/"}
+    return JobDetail(**dict.fromkeys(fields_dict(JobDetail)) | known | {"stdout": str(stdout)})
 
 
 class ScriptedObserver:

@@ -11,7 +11,7 @@ from remote_slurm.cluster import log_paths
 from remote_slurm.cluster.observer import Observer
 from remote_slurm.config.settings import Config
 from remote_slurm.decode.log_paths import Identity, Logs, identity
-from remote_slurm.model.errors import NeverRan, OutcomeUnknown, StoreError, UnreadableReply
+from remote_slurm.model.errors import NeverRan, OutcomeUnknown, RemoteSlurmError, UnreadableReply
 from remote_slurm.store import attempts, log_searches
 from remote_slurm.store.database import Store
 from remote_slurm.store.log_searches import Search
@@ -38,8 +38,8 @@ class Discovery:
         while True:
             try:
                 await self._round(time.time())
-            except StoreError as error:
-                log.warning("log paths were not saved", problem=str(error))
+            except RemoteSlurmError as error:
+                log.warning("log paths were not looked up", problem=str(error))
                 await trio.sleep(self._settings.poll_interval)
             await trio.sleep(_PAUSE)
 

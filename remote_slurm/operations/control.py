@@ -231,7 +231,13 @@ async def _look(observer: Observer, targets: Targets) -> Found:
 async def _queued(observer: Observer, targets: Targets) -> Found:
     if not targets:
         return {}
-    return lookup.sort_out(targets, await history.present(observer, targets.keys()))
+    jobs = await history.present(observer, targets.keys())
+    # squeue's text folds held and free tasks into one range. The JSON keeps them apart.
+    if ranges := [id for id in jobs if id.is_range]:
+        details = history.whole(await observer.details(ranges))
+        jobs = {id: job for id, job in jobs.items() if not id.is_range}
+        jobs |= {detail.job_id: detail.attempt for detail in details}
+    return lookup.sort_out(targets, jobs)
 
 
 def _sendable(id: JobId, asked: JobId) -> JobId:

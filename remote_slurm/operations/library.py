@@ -4,7 +4,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from remote_slurm.cluster import history
 from remote_slurm.cluster.connection import Connection, open_connection
@@ -40,9 +40,10 @@ def _target(job: Job) -> tuple[JobId, Attempt | None]:
 
 
 def _targets(jobs: Jobs) -> lookup.Targets:
-    if isinstance(jobs, str | bytes) or not isinstance(jobs, Iterable):
-        jobs = [jobs]
-    return dict(map(_target, jobs))
+    if isinstance(jobs, bytes):
+        raise UsageError(f"{jobs!r:.80} is bytes, not a job id")
+    one = isinstance(jobs, str) or not isinstance(jobs, Iterable)
+    return dict(map(_target, cast(Iterable[Job], [jobs] if one else jobs)))
 
 
 def _attempts(outcomes: list[control.Outcome]) -> list[Attempt]:

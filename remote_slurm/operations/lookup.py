@@ -1,7 +1,7 @@
 """Finds the jobs that a caller means, although Slurm reuses ids."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from remote_slurm.cluster import history
@@ -36,11 +36,11 @@ def sort_out(targets: Targets, jobs: Mapping[JobId, Attempt]) -> Found:
             parts[id.base].append(job)
     found = {}
     for id, earlier in targets.items():
-        if id in jobs:
-            records = [jobs[id]]
+        if exact := jobs.get(id):
+            records = [exact]
         else:
             records = [job for job in parts.get(id.base, ()) if id.overlaps(job.job_id)]
-        found[id] = [job for job in records if not earlier or _same_submission(earlier, job)]
+        found[id] = [j for j in records if _same_submission(earlier, j)] if earlier else records
     return found
 
 
@@ -67,9 +67,9 @@ def tasks_of(id: JobId, asked: JobId) -> set[int]:
     return {task for task in tasks if any(task in span for span in spans)} if spans else tasks
 
 
-def is_whole_array(id: JobId, records: Iterable[Attempt]) -> bool:
+def is_whole_array(id: JobId, records: Sequence[Attempt]) -> bool:
     """Whether the id stands for many tasks, of which some may have left the queue."""
-    return id.task is None and any("_" in record.job_id for record in records)
+    return bool(records) and "_" in records[0].job_id and id.task is None
 
 
 async def current(observer: Observer, targets: Targets) -> list[Attempt]:

@@ -2,18 +2,17 @@ import re
 from types import SimpleNamespace
 
 import pytest
-from attrs import evolve, fields
+from attrs import evolve
 
 from remote_slurm.config.settings import load_config
 from remote_slurm.controller import discovery
 from remote_slurm.controller.discovery import MOST_TRIES, Discovery
 from remote_slurm.model.attempt import State
 from remote_slurm.model.errors import OutcomeUnknown
-from remote_slurm.model.records import JobDetail
 from remote_slurm.store import attempts
 from remote_slurm.store.database import open_store
 from remote_slurm.transport.base import Done
-from tests.scripted_observer import EPOCH, ScriptedObserver, job
+from tests.scripted_observer import EPOCH, ScriptedObserver, detail, job
 
 SUBMITTED = int(EPOCH.timestamp())
 
@@ -105,8 +104,7 @@ async def test_in_an_outage_the_queue_gives_the_parent_and_the_steps_follow_late
     attempt = job(7, "failed")
     rig.save(attempt)
     attempts.place_in_queue(rig.store, attempt.job_id, attempt.key)
-    known = {"attempt": attempt, "raw_id": 7, "batch": True, "work_dir": "/", "stdout": "/queue"}
-    rig.observer.detailed = [JobDetail(**{f.name: None for f in fields(JobDetail)} | known)]
+    rig.observer.detailed = [detail(attempt, "/queue")]
     rig.failure, rig.rows = "down", rows(7, "step")
     await rig.run_for(10)
     assert rig.paths("7") == ("/queue",)
