@@ -62,6 +62,7 @@ JOBS = {
         "echo saved 1$SLURM_RESTART_COUNT; exit 1",
     ),
     "parent": (policy(), f"{AWAITS_GO}; {FAILS_ONCE}"),
+    "parents": (policy(), "--array=1-2", f"{AWAITS_GO}; {FAILS_ONCE}"),
 }
 
 
@@ -168,14 +169,16 @@ def test_dependants_are_repaired_or_reported_after_a_pause(lab):
     waits = cluster.sbatch(f"--dependency=afterok:{parent}", "--wrap=true")
     ran = cluster.sbatch("-d", f"afterany:{parent}", "--wrap=true")
     killed = cluster.sbatch(f"-dafterok:{parent}", "--kill-on-invalid-dep=yes", "--wrap=true")
+    after_tasks = cluster.sbatch(f"-dafterok:{lab.parents}", "--array=1-2%1", "--wrap=true")
     remote_slurm(lab.config, "pause")
     cluster.sh("touch go", "alice")
-    until(lambda: queued(cluster, waits, "Reason:") == "DependencyNeverSatisfied")
+    children = f"{waits},{after_tasks}"
+    until(lambda: queued(cluster, children, "Reason:").split() == ["DependencyNeverSatisfied"] * 3)
     until(lambda: cluster.sh(f"sacct -nXj {ran} -o State") == "COMPLETED")
     until(lambda: "recovery is paused" in explained(lab, parent))
     assert queued(cluster, parent) == "0|FAILED"
     remote_slurm(lab.config, "resume")
-    cluster.wait_for(waits, "COMPLETED")
+    finishes(lab, children, 0)
     told = events_of(lab.config, "recovery.dependant", parent)
     results = {one["dependant"]: one["result"] for one in told}
     assert results == {waits: "repaired", ran: "ran", killed: "killed"}

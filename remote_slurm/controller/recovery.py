@@ -64,8 +64,8 @@ class Recovery:
             with carrying_on("deciding"):
                 unkept = await advisor.advise(cases, now)
         await actor.act()
-        if unkept:
-            await inspector.after_end(unkept, {})
+        with carrying_on("keeping logs"):
+            await advisor.keep_tails(unkept)
         with carrying_on("watching logs"):
             if silences := await Watcher(config, self.observer, inspector).look(await self.clock()):
                 await advisor.advise_hung(silences, await self.clock())

@@ -63,8 +63,9 @@ class Advisor:
         inspected = [case for case in ours if case[1].asks_for_evidence]
         # The queue's JSON is dear, and Slurm itself refuses a job that it may not requeue.
         wanted = [a for a, _ in live if a.job_id.component == 0 or not self.acting]
-        wanted += [a for a, _ in inspected] + [a for a, _ in others if a.log_paths is None]
-        inspected += others[:_TAILS_BEFORE_ACTING]
+        first = len(others) if self.config.recovery.override_requeue_delay else _TAILS_BEFORE_ACTING
+        wanted += [a for a, _ in inspected] + [a for a, _ in others[:first] if a.log_paths is None]
+        inspected += others[:first]
         blamed, known = await self._blame([attempt for attempt, _ in live], now)
         wanted += [attempt for attempt, _ in live if blamed.get(attempt.key)]
         details = await details_of(self.observer, wanted)
@@ -83,7 +84,11 @@ class Advisor:
                 if restarts and (detail := details.get(attempt.job_id)):
                     decided = self._excluding(decided, attempt, detail, blamed, known)
                 self._record(attempt, policy, decided)
-        return others[_TAILS_BEFORE_ACTING:]
+        return others[first:]
+
+    async def keep_tails(self, cases: Sequence[Case]) -> None:
+        unplaced = [attempt for attempt, _ in cases if attempt.log_paths is None]
+        await self.inspector.after_end(cases, await details_of(self.observer, unplaced))
 
     async def advise_hung(self, silences: Mapping[AttemptKey, int | None], now: float) -> None:
         """Give advice once for each silence that has gone on for too long."""

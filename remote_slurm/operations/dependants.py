@@ -40,10 +40,15 @@ async def follow_up(
     told = await _already_started(observer, queue, parents)
     repairs: dict[JobId, str] = {}
     waiting = list(_broken(queue, parents))
+    remembered = {job.job_id.base for job in queue}
     for parent, child in waiting:
         wanted = dependencies.renewed(child.dependency)
         if child.state != "PENDING":
             told.append((parent, child.job_id, "killed", "was cancelled when the attempt failed"))
+        elif purged := dependencies.outcomes_needed(child.dependency) - remembered:
+            # Set afresh, a dependency on a forgotten job could count as met, however that ended.
+            words = f"also waits for job {min(purged)}, which Slurm has purged"
+            told.append((parent, child.job_id, "blocked", words))
         elif why := outside_allowlists(config.controller, child.user, child.partition.split(",")):
             mend = f"scontrol update JobId={child.job_id.base} Dependency={wanted}"
             told.append((parent, child.job_id, "blocked", f"needs `{mend}`, but {why}"))

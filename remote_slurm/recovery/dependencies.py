@@ -20,6 +20,11 @@ def broken_by(dependency: str, parent: JobId) -> bool:
     return any(_is(parent, base, task) for base, task in _FAILED.findall(dependency))
 
 
+def outcomes_needed(dependency: str) -> set[int]:
+    """The jobs of which the list asks how they ended, and not only whether."""
+    return {int(id) for id in re.findall(r"\bafter(?:ok|notok|corr):([0-9]+)", dependency)}
+
+
 def renewed(dependency: str) -> str:
     """The same list, in the form in which Slurm would test it afresh."""
     return re.sub(r"\([a-z]+\)|_\*", "", dependency)

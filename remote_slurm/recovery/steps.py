@@ -80,10 +80,7 @@ def finishing(advice: Advice, stopped: bool) -> Task:
 def _holding(s: Situation) -> Task | Outcome:
     successor = s.successor
     if successor and s.in_queue:
-        if successor.state is State.UNKNOWN or successor.blocked is Block.REQUEUE_HOLD:
-            if successor.attempt > s.advice.attempt + 1 and not s.stopped:
-                return _done(s)
-        elif successor.state.is_final or not s.stopped:
+        if successor.state.is_final or not (s.stopped or _may_be_held(s)):
             return _done(s)
     elif s.in_queue:
         if s.intent.spent and s.now < s.intent.fence:
@@ -95,6 +92,14 @@ def _holding(s: Situation) -> Task | Outcome:
     if s.advice.rule == EAGER and not s.stopped:
         return Outcome(Status.PENDING)
     return finishing(s.advice, s.stopped)
+
+
+def _may_be_held(s: Situation) -> bool:
+    """Only the very next attempt can be in our hold."""
+    job = s.successor
+    if not job or not s.in_queue or job.attempt != s.advice.attempt + 1:
+        return False
+    return job.state is State.UNKNOWN or job.blocked is Block.REQUEUE_HOLD
 
 
 def _done(s: Situation) -> Outcome:
@@ -118,7 +123,7 @@ def _over(s: Situation) -> Outcome | None:
             return Outcome(Status.CONVERGED, "the hung job was cancelled")
     elif s.intent.acted:
         # The watchdog has freed the job, which the next observation will show.
-        if s.successor and not (s.in_queue and s.successor.blocked is Block.REQUEUE_HOLD):
+        if s.successor and not _may_be_held(s):
             return _done(s)
         if s.in_queue:
             return Outcome(Status.PENDING)

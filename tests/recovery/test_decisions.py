@@ -8,6 +8,7 @@ from remote_slurm.controller.recovery import recovery_for
 from remote_slurm.model.errors import UsageError
 from remote_slurm.model.job_id import JobId
 from remote_slurm.model.records import Node
+from remote_slurm.operations.explain import story
 from remote_slurm.store import breaker, events, stops
 from tests.recovery.world import World, comment
 
@@ -207,3 +208,30 @@ def test_at_most_three_nodes_are_excluded(monkeypatch):
     monkeypatch.setattr(type(world.observer), "_attempt", moved)
     fail_until_stopped(world, job, "NODE_FAIL", 5)
     assert (job.restarts, job.excluded) == (5, "n0,n1,n2")
+
+
+def test_only_dependants_that_pass_the_gates_and_wait_for_known_jobs_are_repaired():
+    world = World()
+    job = world.ended()
+    broken = f"afterok:{job.id}(failed)"
+    world.queue_rows = [
+        (job.id, "alice", "main", "PENDING", "N/A", "(null)"),
+        ("201", "alice", "main", "PENDING", "N/A", f"{broken},singleton(unfulfilled)"),
+        ("202", "alice", "other", "PENDING", "N/A", broken),
+        ("203", "alice", "main", "PENDING", "N/A", f"{broken},afterok:9(unfulfilled)"),
+    ]
+    for _ in range(3):
+        world.tick(60)
+    assert world.requests[2:] == [("201", f"afterok:{job.id},singleton")]
+    assert "202 needs `scontrol update JobId=202" in world.told(job)
+    assert "203 also waits for job 9" in world.told(job)
+
+
+def test_every_tail_is_kept_when_many_jobs_fail_together():
+    world = World()
+    jobs = [world.ended() for _ in range(25)]
+    for job in jobs:
+        world.write(job, f"last words of {job.id}")
+    world.tick()
+    kept = [story(world.store, JobId(job.id))[0].log_tail for job in jobs]
+    assert kept == [f"last words of {job.id}" for job in jobs]

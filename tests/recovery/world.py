@@ -53,6 +53,7 @@ class World:
         _empty_store().backup(connection := sqlite3.connect(":memory:", isolation_level=None))
         self.store = store_class(connection, Path("memory"), "lab")
         self.slurm, self.claims, self.files = Slurm(), set(), {}
+        self.queue_rows = []
         self.requests, self.scripts, self.reads = [], 0, 0
         self.observer = ModelObserver(self.slurm, self.interrupt)
         self.watchdog = Watchdog(self.config, self.store, self.observer, self.clock, self)
@@ -83,7 +84,9 @@ class World:
 
     def _answer(self, argv):
         if argv[0] == "squeue":
-            return b""
+            columns = argv[-1].split(":")
+            between, end = columns[1].partition(",")[0], columns[-1]
+            return "".join(f"{between.join(row)}{end}\n" for row in self.queue_rows).encode()
         path, length = argv[4], int(argv[-1])
         if job := self.slurm.jobs.get(Path(path).stem):
             self.files.setdefault(path, None)
@@ -109,6 +112,7 @@ class World:
             return stop.value
 
     async def set_dependencies(self, wanted):
+        self.requests += wanted.items()
         return [Step(command="update", verdict="done") for _ in wanted]
 
     async def tidy(self):
