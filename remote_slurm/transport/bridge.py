@@ -1,6 +1,7 @@
 """A private asyncio loop in a thread, for asyncssh."""
 
 import asyncio
+import logging
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
@@ -9,6 +10,10 @@ from typing import Any, TypeVar
 import trio
 
 T = TypeVar("T")
+_THREAD = "remote-slurm ssh"
+
+# What goes wrong on a connection reaches its callers as a verdict, so our loop prints nothing.
+logging.getLogger("asyncio").addFilter(lambda record: record.threadName != _THREAD)
 
 
 class Bridge:
@@ -49,7 +54,6 @@ class Bridge:
 @asynccontextmanager
 async def open_bridge() -> AsyncIterator[Bridge]:
     loop = asyncio.new_event_loop()
-    # What goes wrong on a connection reaches its callers as a verdict. Nothing is printed.
     loop.set_exception_handler(lambda *_: None)
 
     def serve() -> None:
@@ -60,7 +64,7 @@ async def open_bridge() -> AsyncIterator[Bridge]:
             loop.run_until_complete(asyncio.wait(tasks))
         loop.close()
 
-    thread = threading.Thread(target=serve, name="remote-slurm ssh", daemon=True)
+    thread = threading.Thread(target=serve, name=_THREAD, daemon=True)
     thread.start()
     try:
         yield Bridge(loop)
