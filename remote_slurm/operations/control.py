@@ -62,27 +62,32 @@ def failure(outcomes: Iterable[Outcome]) -> RemoteSlurmError | None:
 async def cancel(connection: Connection, store: Store, targets: Targets) -> list[Outcome]:
     """A job that has already ended is no error, and recovery leaves it alone from now on."""
     found = await _look(connection.observer, targets)
-    left: Found = {}
-    with suppress(NeverRan, OutcomeUnknown):
-        missing = {id: targets[id] for id in found if not found[id]}
-        left = await lookup.remembered(connection.observer, missing)
     plans = []
     with store.transaction():
         for id, jobs in found.items():
-            if not (known := jobs or left.get(id)):
-                plans.append(_absent(id))
-                continue
-            stops.record(store, id)
+            if jobs:
+                stops.record(store, id)
             # Even a job that has ended is sent, in case its requeue is on the way.
             sent = [_sendable(job.job_id, id) for job in jobs] if id.is_range else [id]
-            plans.append(Outcome(job_id=id, attempts=known, sent=sent if jobs else []))
-    return await _carry_out(
+            plans.append(Outcome(job_id=id, attempts=jobs, sent=sent) if jobs else _absent(id))
+    outcomes = await _carry_out(
         connection.observer,
         plans,
         controls_for(connection).cancel,
         lambda _, jobs: all(job.state.is_final for job in jobs),
         "cancelled",
     )
+    # Last, so that trouble with accounting keeps no job from being cancelled.
+    left: Found = {}
+    with suppress(NeverRan, OutcomeUnknown, UnreadableReply):
+        missing = {id: targets[id] for id in found if not found[id]}
+        left = await lookup.remembered(connection.observer, missing)
+    return [
+        Outcome(job_id=outcome.job_id, attempts=past)
+        if (past := left.get(outcome.job_id))
+        else outcome
+        for outcome in outcomes
+    ]
 
 
 def signal_number(signal: str | int) -> int:
