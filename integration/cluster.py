@@ -17,10 +17,11 @@ from integration.images import engine, image, limits
 def until(check, timeout=90, interval=0.25):
     """Poll until `check()` gives something true, and return it."""
     deadline = time.monotonic() + timeout
-    while not (result := check()):
-        if time.monotonic() > deadline:
+    while (began := time.monotonic()) and not (result := check()):
+        if began > deadline:
             raise TimeoutError(f"still {result!r} after {timeout} s: {check}")
-        time.sleep(interval)
+        # A check that starts a process must leave the CPU to what it is waiting for.
+        time.sleep(interval + min(time.monotonic() - began, 1))
     return result
 
 

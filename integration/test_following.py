@@ -97,7 +97,41 @@ def test_an_array_is_followed_task_by_task_and_its_range_stays_one_record(each_c
     assert json_lines(config, "jobs", f"{array}_0")[0]["blocked"] == "requeue_hold"
     cluster.sh(f"scancel {array}", "alice")
     until(lambda: {story[-1] for story in tasks().values()} == {"cancelled"})
-    assert len(tasks()) == 4
+    assert {id.replace("%2", "") for id in tasks()} == {"_0", "_1", "_2", "_[3-99999]"}
+    until(
+        lambda: (
+            tasks() and all(a["cancelled_by"] for a in json_lines(config, "attempts", array)[1:])
+        )
+    )
+    assert [a["job_id"] for a in json_lines(config, "show", f"{array}_1")] == [f"{array}_1"]
+    assert array not in [a["job_id"] for a in json_lines(config, "show", array)]
+
+
+def test_a_task_that_was_requeued_before_any_tick_is_not_lost_in_its_range(each_cluster, tmp_path):
+    cluster, config = each_cluster, each_cluster.config(tmp_path)
+    array = cluster.sbatch(POLICY, "--array=0-5%1", "--wrap=sleep 600")
+    cluster.wait_for(f"{array}_0", "RUNNING")
+    cluster.sh(f"scontrol requeuehold {array}_0", "alice")
+    cluster.wait_for(f"{array}_1", "RUNNING")
+    wanted = {"_0": ["failed requeued", "pending"], "_1": ["running"], "_[2-5]": ["pending"]}
+    until(
+        lambda: tick(config) and stories(config, array) == {array + t: s for t, s in wanted.items()}
+    )
+    shown = [told(attempt) for attempt in json_lines(config, "show", array)]
+    assert shown == [state for story in wanted.values() for state in story]
+    cluster.sh(f"scancel {array}", "alice")
+
+
+def test_a_cancel_during_a_requeue_invents_no_run(each_cluster, tmp_path):
+    cluster, config = each_cluster, each_cluster.config(tmp_path)
+    job = cluster.sbatch(POLICY, "--wrap=trap 'sleep 9' TERM; touch trapped; sleep 600")
+    cluster.sh(
+        f"until [ -e trapped ]; do sleep 0.1; done; scontrol requeue {job}; scancel {job}", "alice"
+    )
+    cluster.wait_for(job, "CANCELLED")
+    until(lambda: tick(config)[job] == ["failed requeued", "cancelled"])
+    for command in "attempts", "show":
+        assert [bool(a["started_at"]) for a in json_lines(config, command, job)] == [True, False]
 
 
 def test_attempts_between_two_ticks_and_a_refused_job_are_published(each_cluster, tmp_path):
@@ -107,7 +141,7 @@ def test_attempts_between_two_ticks_and_a_refused_job_are_published(each_cluster
     job = cluster.sbatch("--wrap=exit $((3 - ${SLURM_RESTART_COUNT:-0} * 3 / 2))")
     for _ in range(2):
         cluster.wait_for(job, "FAILED")
-        cluster.sh(f"scontrol requeue {job}; scontrol update job {job} StartTime=now")
+        cluster.sh(f"scontrol requeue {job}; scontrol update job {job} StartTime=now+2")
     cluster.wait_for(job, "COMPLETED")
     assert cluster.run("sbatch --mem=9T --wrap true", "alice").returncode == 1
     found = tick(config)
@@ -124,7 +158,7 @@ def test_no_bytes_in_a_job_disturb_it_or_the_terminal(each_cluster, tmp_path):
     cluster.wait_for(job, "RUNNING")
     cluster.sh(f"scancel {job}")
     cluster.wait_for(job, "CANCELLED")
-    tick(config)
+    until(lambda: tick(config) and json_lines(config, "attempts", job)[0]["cancelled_by"])
     (attempt,) = json_lines(config, "attempts", job)
     assert attempt["name"] == attempt["comment"] == "a|b\n\ufffd\x1b[2J\n9|"
     assert attempt["cancelled_by"] == "0"

@@ -24,7 +24,9 @@ def test_jobs_that_came_and_went_unseen_are_read_from_accounting(release, tmp_pa
     ) as cluster:
         config = cluster.config(tmp_path)
         seen = cluster.sbatch(POLICY, "-H", "--wrap=exit 5")
-        assert tick(config) == {seen: ["pending"]}
+        het = cluster.sbatch(POLICY, "-H", "-n1", ":", "-n1", "--wrap=true")
+        assert tick(config)[seen] == ["pending"]
+        cluster.sh(f"scancel {het}")
         cluster.sh(f"scontrol release {seen}")
         never_eligible = cluster.sbatch(POLICY, "-H", "--wrap=true")
         cluster.sh(f"scancel {never_eligible}", "alice")
@@ -35,6 +37,8 @@ def test_jobs_that_came_and_went_unseen_are_read_from_accounting(release, tmp_pa
         cluster.sh("timeout 150 sh -c 'while squeue -h -t all | grep -q .; do sleep 1; done'")
         assert tick(config) == {
             seen: ["failed exit_code"],
+            f"{het}+0": ["cancelled"],
+            f"{het}+1": ["cancelled"],
             never_eligible: ["cancelled"],
             unseen: ["failed requeued", "succeeded"],
         }

@@ -20,6 +20,8 @@ def _why(attempt: Attempt) -> str | None:
         return f"exit code {attempt.exit_code}" if attempt.exit_code else attempt.cause
     if attempt.cause is Cause.SIGNAL:
         return f"signal {attempt.signal}"
+    if attempt.cause is Cause.LAUNCH_FAILURE and attempt.signal:
+        return "cannot open its log"
     if attempt.cancelled_by:
         return f"by user {attempt.cancelled_by}"
     if attempt.blocked:
@@ -104,6 +106,8 @@ def timeline(attempts: Sequence[Attempt]) -> None:
             for a in attempts
         ],
     )
+    if last.cause is Cause.LAUNCH_FAILURE and last.signal:
+        click.echo("Slurm could not open the job's log. Most often, its folder does not exist.")
     for attempt in attempts:
         for path in attempt.log_paths or ():
             click.echo(output.visible(f"log of attempt {attempt.attempt}: {path}"))

@@ -118,7 +118,11 @@ class CliObserver:
             )
             folded = {id for id in ids if id.task is not None and in_range(id)}
             wanted = matcher(set(ids) - folded)
-            rows = [row for row in rows if wanted(row.job_id)]
+            # A cancelled range has its array's plain id, which says nothing about one task.
+            whole = {str(id.base) for id in ids if id.task is None}
+            rows = [
+                r for r in rows if (r.job_id in whole if r.job_id.isdigit() else wanted(r.job_id))
+            ]
             rows += await self._queue([["--array", f"--jobs={some}"] for some in _lists(folded)])
         return Census(
             at=at,
@@ -142,9 +146,10 @@ class CliObserver:
 
     async def details(self, ids: Collection[JobId]) -> list[JobDetail | SetAside]:
         def queries(release: str) -> list[list[str]]:
-            # Before 24.05, squeue --json ignores --jobs and prints the whole queue.
+            # Before 24.05, squeue --json ignores --jobs and prints the whole queue, and scontrol
+            # prints a whole array when asked for one task.
             if release < "24.05":
-                return [["scontrol", "show", "job", str(id)] for id in set(_nameable(ids))]
+                return [["scontrol", "show", "job", str(base)] for base in {id.base for id in ids}]
             # It knows a component only by the id of the whole job.
             names = [id.base if id.task is None else id for id in ids]
             return [["squeue", "--all", "--states=all", f"--jobs={some}"] for some in _lists(names)]

@@ -22,7 +22,7 @@ class Rule:
 
 def wrong_type(value: object, wanted: str) -> ValueError:
     if value is None:
-        return ValueError(f"must be {wanted}, not null; leave the key out for its default")
+        return ValueError(f"must be {wanted}, not null")
     kinds = {bool: "true or false", str: "text", list: "a list", dict: "an object"}
     found = next((name for kind, name in kinds.items() if isinstance(value, kind)), "a number")
     return ValueError(f"must be {wanted}, not {found}")

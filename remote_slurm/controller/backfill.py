@@ -22,6 +22,8 @@ from remote_slurm.store.database import Store
 
 log = structlog.get_logger()
 _BUDGET = 1000
+# Of one job, counting back from its latest. A scrontab job has thousands.
+_MOST_ATTEMPTS = 100
 
 
 class Backfill:
@@ -78,7 +80,8 @@ class Backfill:
         return rows
 
     async def _chains(self, ids: set[JobId]) -> dict[JobId, list[history.Chain]] | None:
-        rows = await self._ask(lambda: self._observer.accounted(ids)) if ids else []
+        raw = {JobId(id.base + id.component) for id in ids if id.component is not None}
+        rows = await self._ask(lambda: self._observer.accounted(ids | raw)) if ids else []
         if rows is None:
             return None
         faults = [row for row in rows if isinstance(row, SetAside)]
@@ -86,7 +89,15 @@ class Backfill:
         # With a row missing, the others of its job would be numbered wrongly.
         faulty = {fault.job_id for fault in faults}
         good = [row for row in rows if isinstance(row, Accounted) and row.job_id not in faulty]
-        return history.chains(good, await self._observer.site())
+        return history.chains(map(self._as_stored, good), await self._observer.site())
+
+    def _as_stored(self, row: Accounted) -> Accounted:
+        ended = row.attempt
+        if ended.state is State.CANCELLED and not ended.started_at and ended.job_id.task is None:
+            for seen in attempts.unstarted_near(self._store, ended):
+                if history.is_renamed(seen, ended):
+                    return evolve(row, attempt=evolve(ended, job_id=seen.job_id))
+        return row
 
     async def _settle_owed(self, due: float) -> bool:
         """Returns whether more may be owed."""
@@ -95,19 +106,17 @@ class Backfill:
         if not owed:
             return False
         # What the store says may change while we wait. Such a job is judged by the next reply.
-        asked_at = {id: attempts.latest(store, id) for id in {attempt.job_id for attempt in owed}}
-        chains = await self._chains(set(asked_at))
+        asked_at = {id: _moment(attempts.latest(store, id)) for id in {a.job_id for a in owed}}
+        chains = await self._chains(set(asked_at)) or {}
         with store.transaction():
+            moved = {id for id in asked_at if _moment(attempts.latest(store, id)) != asked_at[id]}
+            owed = [attempt for attempt in owed if attempt.job_id not in moved]
+            for attempt in owed:
+                attempts.postpone(store, attempt.key, "accounting", time.time())
             for id, incarnation in sorted({attempt.key[:2] for attempt in owed}):
-                if _moment(attempts.latest(store, id)) == _moment(asked_at[id]):
-                    self._settle(id, incarnation, (chains or {}).get(id, []))
+                known = attempts.last_of(store, id, incarnation, _MOST_ATTEMPTS)
+                self._record(known, history.rows_of(chains.get(id, []), known), incarnation)
         return len(owed) == _BUDGET
-
-    def _settle(self, id: JobId, incarnation: int, chains: Sequence[history.Chain]) -> None:
-        store = self._store
-        known = [seen for seen in attempts.history(store, id) if seen.incarnation == incarnation]
-        rows = next(filter(None, (history.numbered(chain, known) for chain in chains)), [])
-        self._record(known, rows, incarnation)
 
     def _record(self, known: Sequence[Attempt], rows: Sequence[Attempt], incarnation: int) -> None:
         """Save each attempt of one job from the store's and accounting's records of it."""
@@ -118,7 +127,8 @@ class Backfill:
         in_queue = bool(known) and attempts.is_in_queue(store, last.key)
         highest = last.attempt if in_queue else max([last.attempt, *(r.attempt for r in rows)])
         leader = attempts.latest(store, JobId(f"{last.job_id.base}+0"))
-        for number in range(highest + 1):
+        before = None
+        for number in range(max(highest + 1 - _MOST_ATTEMPTS, 0), highest + 1):
             attempt, row = seen.get(number) or _unseen(last, number, incarnation), ended.get(number)
             if row and attempt.submitted_at not in (None, row.submitted_at):
                 row = None
@@ -126,9 +136,13 @@ class Backfill:
             if row and not live:
                 attempt = history.with_accounting(attempt, row)
             elif not live:
-                attempt = _unaccounted(attempt, seen.get(number + 1))
-            attempts.save(store, labelled(attempt, leader if last.job_id.component else None))
-            if row or live or (attempt.ended_at and attempt.state is not State.CANCELLED):
+                attempt = history.after(before, _unaccounted(attempt, seen.get(number + 1)))
+            before = labelled(attempt, leader if last.job_id.component else None)
+            if before != seen.get(number):
+                attempts.save(store, before)
+            # Accounting has a row for each attempt that was submitted, and it names the canceller.
+            lacks_canceller = attempt.state is State.CANCELLED and attempt.submitted_at
+            if row or live or (attempt.ended_at and not lacks_canceller):
                 attempts.owe(store, attempt.key, "accounting", None)
             else:
                 attempts.postpone(store, attempt.key, "accounting", time.time())
@@ -141,12 +155,13 @@ class Backfill:
         rows = await self._ask(lambda: self._observer.ended_between(window.start, window.end))
         if rows is None:
             return False
-        ids = {row.job_id for row in rows if isinstance(row, Accounted) and self._is_news(row)}
+        ended = [self._as_stored(row) for row in rows if isinstance(row, Accounted)]
+        ids = {row.job_id for row in ended if self._is_news(row)}
         faults = [row for row in rows if isinstance(row, SetAside)]
         report(health.set_aside(self._store, "accounting", faults, ()))
         if (chains := await self._chains(ids)) is None:
             return False
-        for id in sorted(chains):
+        for id in sorted(chains.keys() & ids):
             with self._store.transaction():
                 for chain in chains[id]:
                     if any((row.attempt.ended_at or window.end) >= window.start for row in chain):

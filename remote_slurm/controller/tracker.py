@@ -11,7 +11,8 @@ from remote_slurm.cluster.observer import Observer
 from remote_slurm.config.controller import ControllerSettings
 from remote_slurm.decode.log_paths import with_parent
 from remote_slurm.model.attempt import Attempt, Cause, State
-from remote_slurm.model.job_id import JobId, matcher
+from remote_slurm.model.errors import Unavailable
+from remote_slurm.model.job_id import JobId
 from remote_slurm.model.records import Census, JobDetail, SetAside, Site
 from remote_slurm.recovery.policy import label, opts_in
 from remote_slurm.store import attempts, gaps, health
@@ -45,7 +46,7 @@ class Tracker:
         census = await self._observer.census()
         site = await self._observer.site()
         self._release = site.release
-        jobs = await self._unfolded(census)
+        jobs = await self._as_followed(census)
         before, self._seen = self._seen.get, jobs
         unreadable = {fault.job_id for fault in census.set_aside}
         with self._store.transaction():
@@ -58,19 +59,22 @@ class Tracker:
             report(health.set_aside(self._store, "census", census.set_aside))
             health.set_aside(self._store, "detail", (), gone)
 
-    async def _unfolded(self, census: Census) -> dict[JobId, Attempt]:
-        """The census, with its own row for each task that we know and squeue hid in a range."""
-        jobs = dict(census.jobs)
-        missing = [id for id in self._followed - jobs.keys() if id.task is not None]
-        ranges = [id for id in jobs if id.is_range] if missing else []
-        if folded := list(filter(matcher(ranges), missing)):
-            tasks = (await self._observer.census(ids=folded)).jobs
-            for id in ranges:
-                if own := {t.task for t in tasks if t.task is not None and t.base == id.base}:
-                    rest = evolve(jobs.pop(id), job_id=id.without(own))
-                    jobs[rest.job_id] = rest
-            jobs |= tasks
-        return jobs
+    async def _as_followed(self, census: Census) -> dict[JobId, Attempt]:
+        """The census, with arrays under the ids by which we follow them."""
+        jobs, missing = dict(census.jobs), self._followed - census.jobs.keys()
+        for id in missing:
+            plain = jobs.get(JobId(id.base)) if id.is_range else None
+            seen = plain and attempts.latest(self._store, id)
+            if plain and seen and history.is_renamed(seen, plain):
+                jobs[id] = evolve(jobs.pop(plain.job_id), job_id=id)
+        new = [
+            id for id in jobs.keys() - self._seen.keys() if id.is_range and self._wants(jobs[id])
+        ]
+        tasks = {id for id in missing if id.task is not None}
+        return await history.unfolded(self._observer, jobs, tasks, new)
+
+    def _wants(self, job: Attempt | None) -> bool:
+        return self._settings.follow == "all" or bool(job and opts_in(job.comment))
 
     def _note_poll(self, at: datetime, site: Site) -> bool:
         """Whether the last census is so recent that no job can have come and gone since."""
@@ -101,9 +105,7 @@ class Tracker:
     ) -> None:
         store, id = self._store, job.job_id
         leader = self._seen.get(JobId(f"{id.base}+0")) if id.component else None
-        wanted = self._settings.follow == "all" or any(
-            part and opts_in(part.comment) for part in (job, leader)
-        )
+        wanted = self._wants(job) or self._wants(leader)
         if not wanted and id not in self._followed:
             return
         last = attempts.latest(store, id)
@@ -122,15 +124,17 @@ class Tracker:
             return
         before = last if last and last.attempt == job.attempt else None
         job = labelled(_merged(job, before, incarnation), leader)
+        if job.attempt and job.state is State.CANCELLED:
+            job = history.after(attempts.get(store, (id, incarnation, job.attempt - 1)), job)
         attempts.save(store, with_parent(job, detail, self._release) if detail else job)
         attempts.place_in_queue(store, id, job.key)
-        if not id.is_range and (not before or before.state is not job.state):
+        if not before or before.state is not job.state:
             self._owe(job, last, has_detail=detail is not None)
         if detail and detail.preempted and "COMPLETING" in detail.flags:
             self._mark_preempted(job)
 
     def _owe(self, job: Attempt, last: Attempt | None, *, has_detail: bool) -> None:
-        if job.state is not State.PENDING and not has_detail:
+        if job.state is not State.PENDING and not (has_detail or job.job_id.is_range):
             attempts.owe(self._store, job.key, "detail", time.time())
         # Only accounting knows who cancelled, and how the attempts that we did not see end did.
         missed = job.attempt > (last.attempt + last.state.is_final if last else 0)
@@ -148,13 +152,20 @@ class Tracker:
             attempts.owe(self._store, ended.key, "accounting", 0)
 
     async def detail(self) -> bool:
-        """Read one budget of JSON. Returns whether any was owed."""
+        """Read one budget of JSON. Returns whether there may be more to read."""
         store, now = self._store, time.time()
         owed = attempts.owed(store, "detail", now, self._settings.detail_budget)
         if not owed:
             return False
         ids = {attempt.job_id for attempt in owed} & self._followed
-        found = await self._observer.details(ids) if ids else []
+        try:
+            found = await self._observer.details(ids) if ids else []
+        except Unavailable as error:
+            log.warning("detail must wait", problem=str(error))
+            with store.transaction():
+                for attempt in owed:
+                    attempts.postpone(store, attempt.key, "detail", now)
+            return False
         faults = {job.job_id: job for job in found if isinstance(job, SetAside)}
         with store.transaction():
             for attempt in owed:

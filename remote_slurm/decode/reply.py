@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from remote_slurm.decode import releases
 from remote_slurm.decode.releases import Keys, Kind
-from remote_slurm.model.errors import UnreadableReply
+from remote_slurm.model.errors import Unavailable, UnreadableReply
 
 T = TypeVar("T")
 
@@ -57,6 +57,8 @@ def read_reply(data: bytes, release: str, kind: Kind) -> dict[str, Any]:
         if found.removeprefix("data_parser/") != releases.parser(release):
             raise ValueError(f"{path} is {found!r}, not {releases.parser(release)}")
         if errors := reply.get("errors", list):
+            if kind == "jobs" and '"slurmdb_qos_get"' in json.dumps(errors):
+                raise Unavailable(f"Slurm {release} cannot describe a job while slurmdbd is down")
             raise ValueError(f"errors holds {json.dumps(errors):.500}")
         if unknown := _unknown_key(document, releases.keys(release, kind)):
             raise ValueError(f"the key {unknown[1:]!r:.200} is not one that it is known to write")

@@ -45,6 +45,21 @@ def latest(store: Store, job_id: JobId) -> Attempt | None:
     return next(iter(select(store, last, [job_id])), None)
 
 
+def last_of(store: Store, job_id: JobId, incarnation: int, count: int) -> list[Attempt]:
+    """One job's latest attempts, oldest first."""
+    last = "job_id = ? AND incarnation = ? ORDER BY attempt DESC LIMIT ?"
+    return select(store, last, [job_id, incarnation, count])[::-1]
+
+
+def unstarted_near(store: Store, other: Attempt) -> list[Attempt]:
+    """This user's unstarted records that may be the other one under a different id."""
+    near = (
+        "user = ?1 AND started_at IS NULL AND base BETWEEN ?2 - 128 AND ?2 "
+        "AND (job_id LIKE '%+%' OR (base = ?2 AND (job_id LIKE '%]' OR job_id = CAST(?2 AS TEXT))))"
+    )
+    return select(store, near, [other.user, other.job_id.base])
+
+
 def in_queue(store: Store) -> list[JobId]:
     return [JobId(id) for (id,) in store.execute("SELECT job_id FROM attempts WHERE in_queue")]
 

@@ -15,36 +15,33 @@ _SECOND_PASS_AFTER = 600
 
 @frozen
 class Window:
-    pass_number: int
+    gap: int
+    is_first_pass: bool
     start: datetime
     end: datetime
 
 
 def add(store: Store, start: datetime, end: datetime) -> None:
-    _extend(store, 1, start.timestamp() - _MARGIN, end.timestamp(), 0)
-
-
-def _extend(store: Store, pass_number: int, start: float, end: float, due: float) -> None:
-    store.execute(
-        "INSERT INTO gaps VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE "
-        "SET start = min(start, excluded.start), end = max(end, excluded.end)",
-        [pass_number, int(start), int(end), due],
-    )
+    span = [int(start.timestamp()) - _MARGIN, int(end.timestamp())]
+    extend = "UPDATE gaps SET end = ?2 WHERE pass = 1 AND ?1 BETWEEN start AND end RETURNING id"
+    if not store.execute(extend, span):
+        store.execute("INSERT INTO gaps VALUES (NULL, 1, ?, ?, 0)", span)
 
 
 def next_window(store: Store) -> Window | None:
     rows = store.execute(
-        "SELECT pass, start, min(end, start + ?) FROM gaps WHERE due <= ? ORDER BY pass LIMIT 1",
+        "SELECT id, pass, start, min(end, start + ?) FROM gaps WHERE due <= ? ORDER BY due LIMIT 1",
         [_WINDOW, time.time()],
     )
-    for number, start, end in rows:
-        return Window(number, datetime.fromtimestamp(start, UTC), datetime.fromtimestamp(end, UTC))
+    for id, number, *span in rows:
+        return Window(id, number == 1, *(datetime.fromtimestamp(moment, UTC) for moment in span))
     return None
 
 
 def close(store: Store, window: Window) -> None:
-    start, end = window.start.timestamp(), window.end.timestamp()
-    store.execute("UPDATE gaps SET start = ? WHERE pass = ?", [end, window.pass_number])
+    span = [window.start.timestamp(), window.end.timestamp()]
+    store.execute("UPDATE gaps SET start = ? WHERE id = ?", [span[1], window.gap])
     store.execute("DELETE FROM gaps WHERE start >= end")
-    if window.pass_number == 1:
-        _extend(store, 2, start, end, time.time() + _SECOND_PASS_AFTER)
+    if window.is_first_pass:
+        due = time.time() + _SECOND_PASS_AFTER
+        store.execute("INSERT INTO gaps VALUES (NULL, 2, ?, ?, ?)", [*span, due])

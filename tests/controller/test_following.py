@@ -146,6 +146,36 @@ async def test_a_requeue_in_progress_is_told_without_accounting(slurm):
     assert await slurm.tick(job("PENDING", restarts=1, submit=1040)) == told
 
 
+async def test_a_job_first_seen_in_a_requeue_gets_its_earlier_fate_from_accounting(slurm):
+    slurm.rows = [row("NODE_FAIL")]
+    told = await slurm.tick(job("PENDING+COMPLETING", restarts=1))
+    assert told == ["7/0/0 failed node_failure", "7/0/1 pending"]
+
+
+async def test_a_cancel_during_a_requeue_is_not_the_run_before(slurm):
+    slurm.rows = [row("REQUEUED")]
+    for _ in range(2):
+        told = await slurm.tick(job("CANCELLED", restarts=1))
+        assert told == ["7/0/0 failed requeued", "7/0/1 cancelled"]
+        assert [a.nodes for a in attempts.listed(slurm.store, Filter())] == [("n1",), None]
+    assert attempts.owed(slurm.store, "accounting", 2**40, 9) == []
+
+
+async def test_thousands_of_earlier_attempts_do_not_flood_the_store(slurm):
+    assert len(await slurm.tick(job("RUNNING", restarts=20_000))) == 100
+
+
+async def test_each_gap_is_read_again_later_in_case_accounting_lagged(slurm):
+    await slurm.tick()
+    await slurm.tick(after=1000)
+    slurm.store.execute("UPDATE gaps SET due = 0")
+    assert await slurm.tick(after=1000) == []
+    slurm.rows = [row("COMPLETED", submit=2500, comment=POLICY)]
+    assert await slurm.tick() == []
+    slurm.store.execute("UPDATE gaps SET due = 0")
+    assert await slurm.tick() == ["7/0/0 succeeded"]
+
+
 async def test_what_the_queue_showed_outlasts_accountings_rewritten_row(slurm):
     await slurm.tick(job("COMPLETED"))
     slurm.rows = [row("REQUEUED"), row("FAILED", submit=1020, code=3), row("RUNNING", submit=1040)]

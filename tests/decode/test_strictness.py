@@ -1,5 +1,6 @@
 import copy
 import json
+import re
 
 import pytest
 from attrs import evolve
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 from remote_slurm.decode import accounting, job_json, queue, tres
 from remote_slurm.decode.text import Table
-from remote_slurm.model.errors import UnreadableReply
+from remote_slurm.model.errors import Unavailable, UnreadableReply
 from remote_slurm.model.records import SetAside
 from tests import replay, transcripts
 
@@ -210,3 +211,10 @@ def test_accountings_words_become_typed_values():
 def test_resources_count_each_gpu_once():
     found = tres.resources("cpu=1,mem=1.50G", "cpu=4,gres/gpu=3,gres/gpu:a100=2,gres/gpumem=5G")
     assert found == (4, 1536, {"a100": 2, "gpu": 1})
+
+
+def test_a_queue_reply_that_needed_slurmdbd_is_an_outage():
+    data = transcripts.read("23.02", "last.squeue-json.stdout")
+    failed = b'"errors": [{"error_number": 111, "source": "slurmdb_qos_get"}]'
+    with pytest.raises(Unavailable, match="slurmdbd is down"):
+        job_json.queue_jobs(re.sub(rb'"errors": \[\s*\]', failed, data), "23.02", "lab")

@@ -55,4 +55,10 @@ CREATE TABLE set_aside (job_id TEXT PRIMARY KEY, source TEXT NOT NULL, problem T
 
 -- Times, by the cluster's clock, in which jobs may have come and gone unseen. Accounting is read
 -- for each twice, since it can lag: `pass` is 1 or 2, and `due` is by this host's clock.
-CREATE TABLE gaps (pass INTEGER PRIMARY KEY, start REAL NOT NULL, end REAL NOT NULL, due REAL NOT NULL);
+CREATE TABLE gaps (
+    id INTEGER PRIMARY KEY,
+    pass INTEGER NOT NULL,
+    start REAL NOT NULL,
+    end REAL NOT NULL,
+    due REAL NOT NULL
+);
