@@ -259,6 +259,8 @@ def _sendable(id: JobId, asked: JobId) -> JobId:
 
 def _absent(id: JobId) -> Outcome:
     problem = f"job {id} is not in the queue, or another job has its id now. Nothing was sent."
+    if id.isdigit():
+        problem += " Name a task or a component as in 4700_4 or 4711+1, not by its own number."
     return Outcome(job_id=id, attempts=(), error=Refused(problem))
 
 

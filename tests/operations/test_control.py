@@ -80,3 +80,8 @@ async def test_an_unknown_outcome_outranks_a_refusal(store, autojump_clock):
     )
     assert isinstance(error, OutcomeUnknown)
     assert [line.split()[1] for line in str(error).splitlines()] == ["8", "7"]
+
+
+async def test_a_tasks_own_number_is_answered_with_the_form_to_use(store, autojump_clock):
+    (outcome,) = await control.cancel(connected([job("7_0", "running")]), store, {JobId(8): None})
+    assert "4700_4" in str(outcome.error)
