@@ -62,7 +62,7 @@ JOBS = {
         "echo saved 1$SLURM_RESTART_COUNT; exit 1",
     ),
     "parent": (policy(), f"{AWAITS_GO}; {FAILS_ONCE}"),
-    "parents": (policy(), "--array=1-2", f"{AWAITS_GO}; {FAILS_ONCE}"),
+    "parents": (policy(), "--array=1-3", f"{AWAITS_GO}; {FAILS_ONCE}"),
 }
 
 

@@ -1,14 +1,15 @@
 """After a restart, mends the jobs that had given up on the restarted one, and tells of the rest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from remote_slurm.cluster import history
 from remote_slurm.cluster.dependants import Queued, queued_jobs
 from remote_slurm.cluster.observer import Observer
 from remote_slurm.cluster.restarter import Restarter
 from remote_slurm.config.settings import Config
-from remote_slurm.model.attempt import Attempt
+from remote_slurm.model.attempt import Attempt, State
 from remote_slurm.model.errors import NeverRan, OutcomeUnknown
-from remote_slurm.model.job_id import JobId
+from remote_slurm.model.job_id import JobId, matcher
 from remote_slurm.model.records import Accounted
 from remote_slurm.model.restart import Step
 from remote_slurm.recovery import dependencies
@@ -40,20 +41,24 @@ async def follow_up(
     told = await _already_started(observer, queue, parents)
     repairs: dict[JobId, str] = {}
     waiting = list(_broken(queue, parents))
-    remembered = {job.job_id.base for job in queue}
+    remembered = matcher(job.job_id for job in queue)
+    arrays = {
+        p.job_id.base: p
+        for p, c in waiting
+        if dependencies.needs_whole_array(c.dependency, p.job_id)
+    }
+    unfinished_tasks = {base: await _unfinished(store, observer, p) for base, p in arrays.items()}
     for parent, child in waiting:
-        wanted = dependencies.renewed(child.dependency)
+        wanted: str | None = child.dependency
+        for base, tasks in unfinished_tasks.items():
+            if wanted and f"afterok:{base}_*" in wanted:
+                wanted = dependencies.by_task(wanted, base, tasks)
         if child.state != "PENDING":
             told.append((parent, child.job_id, "killed", "was cancelled when the attempt failed"))
-        elif purged := dependencies.outcomes_needed(child.dependency) - remembered:
-            # Set afresh, a dependency on a forgotten job could count as met, however that ended.
-            words = f"also waits for job {min(purged)}, which Slurm has purged"
-            told.append((parent, child.job_id, "blocked", words))
-        elif why := outside_allowlists(config.controller, child.user, child.partition.split(",")):
-            mend = f"scontrol update JobId={child.job_id.base} Dependency={wanted}"
-            told.append((parent, child.job_id, "blocked", f"needs `{mend}`, but {why}"))
-        else:
-            repairs[child.job_id] = wanted
+        elif why := _obstacle(config, child, wanted, remembered):
+            told.append((parent, child.job_id, "blocked", why))
+        elif wanted:
+            repairs[child.job_id] = dependencies.renewed(wanted)
     steps = await _repair(store, restarter, repairs, waiting, config.recovery.max_actions_per_tick)
     unfinished = set()
     for parent, child in waiting:
@@ -78,10 +83,38 @@ def _broken(
     queue: Sequence[Queued], parents: Sequence[Attempt]
 ) -> Iterator[tuple[Attempt, Queued]]:
     for child in queue:
-        if "(failed)" in child.dependency and child.state in ("PENDING", "CANCELLED"):
+        gave_up = "(failed)" in child.dependency and child.state in ("PENDING", "CANCELLED")
+        if gave_up or ("_*" in child.dependency and child.state == "PENDING"):
             for parent in parents:
                 if dependencies.broken_by(child.dependency, parent.job_id):
                     yield parent, child
+
+
+async def _unfinished(store: Store, observer: Observer, task: Attempt) -> list[JobId]:
+    """The restarted task, and those of its array that are not known to have succeeded."""
+    base = task.job_id.base
+    stored = attempts.select(store, "base = ? ORDER BY incarnation, attempt", [base])
+    latest = {one.job_id: one for one in stored if one.user == task.user}
+    has_accounting = (await observer.site()).has_accounting
+    found = await history.attempts_of(observer, [JobId(base)], need_accounting=has_accounting)
+    latest |= {id: each[-1] for id, each in found.items() if each}
+    return [task.job_id, *(id for id, one in latest.items() if one.state is not State.SUCCEEDED)]
+
+
+def _obstacle(
+    config: Config, child: Queued, wanted: str | None, remembered: Callable[[JobId], bool]
+) -> str | None:
+    if wanted is None:
+        return "waits for the whole array, which Slurm now counts as failed for good"
+    # Set afresh, a dependency on a forgotten job could count as met, however that job ended.
+    if purged := [id for id in dependencies.outcomes_needed(wanted) if not remembered(id)]:
+        return f"also waits for job {purged[0]}, which Slurm has purged"
+    if why := outside_allowlists(config.controller, child.user, child.partition.split(",")):
+        mend = (
+            f"scontrol update JobId={child.job_id.base} Dependency={dependencies.renewed(wanted)}"
+        )
+        return f"needs `{mend}`, but {why}"
+    return None
 
 
 async def _repair(

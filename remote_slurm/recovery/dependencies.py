@@ -1,8 +1,11 @@
 """Slurm's dependency lists, as squeue prints them and as people write them."""
 
 import re
+from collections.abc import Collection
 
 from remote_slurm.model.job_id import JobId
+
+_MOST_TASKS = 1000
 
 _FAILED = re.compile(r"\b(?:afterok|aftercorr):([0-9]+)(?:_([0-9]+|\*))?\(failed\)")
 _ON_ANY_END = re.compile(
@@ -15,14 +18,31 @@ def _is(parent: JobId, base: str, task: str) -> bool:
     return base == str(parent.base) and task in ("", "*", str(parent.task))
 
 
+def needs_whole_array(dependency: str, parent: JobId) -> bool:
+    """Slurm keeps an array's worst exit code, so after one failure such a list is never met."""
+    return parent.task is not None and f"afterok:{parent.base}_*" in dependency
+
+
 def broken_by(dependency: str, parent: JobId) -> bool:
-    """Whether the list has given up on this job's success."""
-    return any(_is(parent, base, task) for base, task in _FAILED.findall(dependency))
+    """Whether the list has given up on this job's success, or is bound to."""
+    failed = any(_is(parent, base, task) for base, task in _FAILED.findall(dependency))
+    return failed or needs_whole_array(dependency, parent)
 
 
-def outcomes_needed(dependency: str) -> set[int]:
+def outcomes_needed(dependency: str) -> list[JobId]:
     """The jobs of which the list asks how they ended, and not only whether."""
-    return {int(id) for id in re.findall(r"\bafter(?:ok|notok|corr):([0-9]+)", dependency)}
+    found = re.findall(r"\bafter(?:ok|notok|corr):([1-9][0-9]*(?:_[0-9]+)?)", dependency)
+    return [JobId(id) for id in found]
+
+
+def by_task(dependency: str, base: int, unfinished: Collection[JobId]) -> str | None:
+    """The list with an array's unfinished tasks in its place, if it can be put that way."""
+    spans = [span for id in unfinished for span in id.tasks]
+    if "?" in dependency or sum(map(len, spans)) > _MOST_TASKS:
+        return None
+    tasks = sorted({task for span in spans for task in span})
+    each = ",".join(f"afterok:{base}_{task}" for task in tasks)
+    return dependency.replace(f"afterok:{base}_*", each)
 
 
 def renewed(dependency: str) -> str:

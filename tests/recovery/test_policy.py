@@ -155,6 +155,10 @@ def test_dependency_lists():
     assert dependencies.renewed(text) == "afterok:3,afterok:4,after:5+10"
     broken = [dependencies.broken_by(text, JobId(id)) for id in ("3_1", "4", "33")]
     assert broken == [True, False, False]
+    tasks = [JobId("3_1"), JobId("3_[5-6%1]")]
+    each = dependencies.by_task("afterok:3_*(unfulfilled),singleton", 3, tasks)
+    assert dependencies.renewed(each) == "afterok:3_1,afterok:3_5,afterok:3_6,singleton"
+    assert dependencies.by_task("afterok:3_*?afterok:4", 3, tasks) is None
     lines = {
         "sbatch -d afterany:6:7 x": True,
         "sbatch --dependency=afterok:6,afternotok:7 x": True,

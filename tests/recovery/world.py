@@ -88,11 +88,8 @@ class World:
             between, end = columns[1].partition(",")[0], columns[-1]
             return "".join(f"{between.join(row)}{end}\n" for row in self.queue_rows).encode()
         path, length = argv[4], int(argv[-1])
-        if job := self.slurm.jobs.get(Path(path).stem):
-            self.files.setdefault(path, None)
-        if path not in self.files:
-            return b"missing\n"
-        data, modified = self.files[path] or (b"." * job.log_size, 0)
+        job = self.slurm.jobs.get(Path(path).stem)
+        data, modified = self.files.get(path) or (b"." * job.log_size if job else "missing", 0)
         if isinstance(data, str):
             return f"{data}\n".encode()
         start = max(len(data) - length, 0)
