@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 import trio
 from attrs import frozen
 
-from remote_slurm.model.errors import NeverRan, RemoteSlurmError
+from remote_slurm.model.errors import ConfigError, NeverRan, RemoteSlurmError
 from remote_slurm.transport.link import Link, NoSession
 from remote_slurm.transport.shell import Shell
 
@@ -44,6 +44,7 @@ class Pool:
         self._counters = counters
         self._spare = spare
         self._link: Link | None = None
+        self._has_connected = False
         self._connecting = trio.Lock()
         self._queue = trio.StrictFIFOLock()
         self._changed = trio.Event()
@@ -57,7 +58,14 @@ class Pool:
         async with self._connecting:
             if self._link and not await self._link.alive():
                 await self.disconnect()
-            self._link = self._link or await self._connect()
+            try:
+                self._link = self._link or await self._connect()
+            except ConfigError as error:
+                # A file that is being replaced must not end a service, as a mistake does.
+                if self._has_connected:
+                    raise NeverRan(f"{str(error).rstrip('.')}. Nothing was run.") from None
+                raise
+            self._has_connected = True
             return self._link
 
     async def disconnect(self) -> None:

@@ -35,6 +35,7 @@ class Tokens:
         self._lock = trio.Lock()
         self._token: Token | None = None
         self._made_at = 0.0
+        self._has_worked = False
 
     @property
     def source(self) -> str:
@@ -45,6 +46,17 @@ class Tokens:
         return "minted by `scontrol token`"
 
     async def current(self) -> Token:
+        try:
+            token = await self._current()
+        except ConfigError as error:
+            # A renewal that is under way or has failed must not end a service, as a mistake does.
+            if self._has_worked:
+                raise NeverRan(f"{str(error).rstrip('.')}. Nothing was sent.") from None
+            raise
+        self._has_worked = True
+        return token
+
+    async def _current(self) -> Token:
         if self._settings.token_file:
             return _from_file(self._settings.token_file)
         async with self._lock:

@@ -113,6 +113,18 @@ async def test_a_token_file_is_read_afresh_in_any_usual_form(tmp_path, form):
             assert await connection.rest.user() == user
 
 
+async def test_a_failed_renewal_of_the_token_file_is_an_outage_and_not_a_mistake(tmp_path):
+    (file := tmp_path / "token").write_text(token := jwt.encode({"sun": "alice"}, KEY))
+    async with connect(tmp_path, user=None, key_file=None, token_file=str(file)) as connection:
+        assert await connection.rest.user() == "alice"
+        for spoil in lambda: file.write_text(""), file.unlink:
+            spoil()
+            with pytest.raises(NeverRan, match=str(file)):
+                await connection.rest.get("/jobs")
+        file.write_text(token)
+        assert await connection.rest.user() == "alice"
+
+
 @pytest.mark.parametrize("form", ["", "{0}\n{0}", "{0}\r\nHost: other", "x{0}"])
 async def test_a_bad_token_file_is_refused_without_being_quoted(tmp_path, form):
     (file := tmp_path / "token").write_text(form.format(jwt.encode({"sun": "alice"}, KEY)))
