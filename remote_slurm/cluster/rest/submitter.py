@@ -1,7 +1,7 @@
 """The steps of a submission, through slurmrestd, with the login node for what the API lacks."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -220,10 +220,14 @@ def _fits(job: Job, nodes: Sequence[Node]) -> bool:
         and node.memory_mb >= job.get("memory_per_node", 0)
         and all(_supply(gres, wanted) >= wanted.count for wanted in each)
     ]
+
+    def most(amounts: Iterable[int]) -> int:
+        return sum(sorted(amounts, reverse=True)[: job.get("maximum_nodes")])
+
     return (
         len(able) >= job.get("minimum_nodes", 1)
-        and sum(node.cpus for node, _ in able) >= job["minimum_cpus"]
-        and all(sum(_supply(gres, wanted) for _, gres in able) >= wanted.count for wanted in whole)
+        and most(node.cpus for node, _ in able) >= job["minimum_cpus"]
+        and all(most(_supply(gres, wanted) for _, gres in able) >= wanted.count for wanted in whole)
     )
 
 

@@ -1,9 +1,11 @@
 import pytest
 
 from remote_slurm.cluster.rest.job_fields import NotExpressible, job_fields, placed
+from remote_slurm.cluster.rest.submitter import _fits
 from remote_slurm.config.submit import SubmitSettings
 from remote_slurm.model.spec import JobSpec
 from remote_slurm.operations.submit_request import prepare
+from tests.gres.test_live import node
 
 
 def request(*options):
@@ -39,3 +41,11 @@ def test_a_job_needs_a_folder_to_run_in():
         placed(job_fields(request()), request(), {})
     given = request("--chdir=/data")
     assert placed(job_fields(given), given, {})["standard_output"].startswith("/data/slurm-logs/")
+
+
+@pytest.mark.parametrize(
+    ("options", "fits"),
+    [("-G3", True), ("-G3 -N1", False), ("-G3 -N1-2", True), ("-n2", True), ("-n2 -N1", False)],
+)
+def test_a_job_must_fit_in_as_many_nodes_as_it_allows(options, fits):
+    assert _fits(job_fields(request(*options.split())), [node("gpu:a100:2")] * 4) is fits
