@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import aclosing
 
 import structlog
@@ -79,12 +79,8 @@ class Publisher:
         size = to.batch_size
         while batch := events.page(self._store, cursors.position(self._store, to.name), size):
             try:
-                await to.send(batch)
+                taken = await _send_some(to, batch)
             except Undelivered as failure:
-                # Halving gets under a limit on size, and lets all before a bad event through.
-                if failure.rejected and len(batch) > 1 and not failure.wait:
-                    size = len(batch) // 2
-                    continue
                 cursors.fail(self._store, to.name, str(failure))
                 _log.warning(
                     "delivery failed",
@@ -93,22 +89,40 @@ class Publisher:
                     problem=str(failure),
                 )
                 return failure
-            cursors.advance(self._store, to.name, batch[-1].sequence)
+            cursors.advance(self._store, to.name, batch[taken - 1].sequence)
+            size = taken if taken < len(batch) else size
         return None
+
+
+async def _send_some(to: Destination, batch: Sequence[Event]) -> int:
+    """How many arrived, from the batch's start. Raises Undelivered if none is known to have."""
+    while True:
+        try:
+            await to.send(batch)
+        except Undelivered as failure:
+            if not failure.rejected or failure.wait or len(batch) == 1:
+                raise
+            # Halving gets under a limit on size, and lets all before a bad event through.
+            batch = batch[: len(batch) // 2]
+        else:
+            return len(batch)
 
 
 async def replay(to: Destination, chosen: Iterable[Event]) -> int:
     """Send events again, with their first ids, and return how many. No cursor moves."""
-    sent = 0
-    rest = iter(chosen)
+    sent, size, rest = 0, to.batch_size, iter(chosen)
+    waiting: list[Event] = []
     async with aclosing(to):
-        while batch := list(itertools.islice(rest, to.batch_size)):
+        while waiting := [*waiting, *itertools.islice(rest, max(0, size - len(waiting)))]:
+            batch = waiting[:size]
             try:
-                await to.send(batch)
+                taken = await _send_some(to, batch)
             except Undelivered as failure:
                 raise Undelivered(
                     f"{to.name} took {sent:,} events, then: {failure}. "
                     f"Go on with --after {batch[0].sequence - 1}."
                 ) from None
-            sent += len(batch)
+            del waiting[:taken]
+            sent += taken
+            size = taken if taken < len(batch) else size
     return sent

@@ -83,6 +83,14 @@ def test_a_failed_replay_says_where_to_go_on(events, receiver):
     )
 
 
+def test_a_replay_splits_what_is_too_large_as_delivery_does(tmp_path, events, store, receiver):
+    add_jobs(store, range(10, 20))
+    receiver.answer = lambda request: 413 if len(request.events) > 3 else 204
+    configure(tmp_path, publish={"webhooks": [{"name": "hook", "url": receiver.url}]})
+    assert "Sent 14 events" in events("--replay", "hook").stderr
+    assert receiver.sequences == list(range(1, 15))
+
+
 def test_skip_passes_over_one_event_and_only_while_delivery_fails(events, store):
     assert "not failing" in events("--skip", "hook", status=2).stderr
     cursors.fail(store, "hook", "the receiver answered 400")
