@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from remote_slurm.config.ssh import HostKey
 from remote_slurm.model.errors import ConfigError, NeverRan, UsageError
 from remote_slurm.transport import openssh, route
 
-_DESTINATION = re.compile(r"(?:(.+)@)?(?:\[(.+)\]|([^:]+))(?::([0-9]{1,5}))?")
+_DESTINATION = re.compile(r"(?:ssh://)?(?:(.+)@)?(?:\[(.+)\]|([^:]+))(?::([0-9]{1,5}))?")
 _USUAL_KEYS = "id_ed25519", "id_ecdsa", "id_rsa"
 # Lets the rest of a new configuration be checked before any host is asked. No key has it.
 _NOT_YET_PINNED = f"ssh-ed25519 SHA256:{'A' * 43}"
@@ -104,8 +105,9 @@ def init(
     for unused in set(fingerprints) - set(pinned):
         output.message(f"Not pinned: {unused}. If another login node has it, add it to host_keys.")
     _write(path, json.dumps(document, indent=2) + "\n")
-    steps = "`remote-slurm login`, then " if interactive else ""
-    output.message(f"Wrote {path}. Next, run {steps}`remote-slurm doctor`.")
+    program = shlex.join(["remote-slurm", *(["-c", str(path)] if given_config_path() else [])])
+    steps = f"`{program} login`, then " if interactive else ""
+    output.message(f"Wrote {path}. Next, run {steps}`{program} doctor`.")
 
 
 def _identity(given: Path | None, interactive: bool) -> dict[str, str]:
@@ -118,12 +120,14 @@ def _identity(given: Path | None, interactive: bool) -> dict[str, str]:
         keys["identity_file"] = os.path.abspath(file)
         if os.path.exists(certificate := f"{keys['identity_file']}-cert.pub"):
             keys["certificate_file"] = certificate
-    if not (file and _needs_no_secret(file)) and not interactive:
+    if not (file and _needs_no_secret(file)):
         if agent:
             keys["agent_socket"] = agent
-        elif file:
+        elif file and "PRIVATE KEY-----" not in read_text(file):
+            raise UsageError(f"{file} is not a private key in OpenSSH or PEM format. Name one.")
+        elif file and not interactive:
             output.message(f"{file} needs ssh.passphrase_file or ssh.agent_socket. Add one.")
-        else:
+        elif not interactive:
             raise UsageError("found no key in ~/.ssh and no agent. Name your key with -i FILE.")
     for name, value in keys.items():
         output.message(f"Using {value} as ssh.{name}.")

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from socket import gaierror
 from typing import Any
 
 import asyncssh
@@ -117,6 +118,8 @@ def no_answer(name: str, error: Exception, ssh: SshSettings) -> NeverRan:
         return Dropped.at(name, str(error))
     if isinstance(error, TimeoutError):
         return Unreachable.at(name, f"no answer came within {ssh.connect_timeout:g} s")
+    if isinstance(error, gaierror):
+        return Unreachable.at(name, f"{error.strerror} (aliases in ~/.ssh/config are not read)")
     number = getattr(error, "errno", None) or 0
     return Unreachable.at(name, os.strerror(number) if number > 0 else str(error))
 
