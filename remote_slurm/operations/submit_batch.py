@@ -111,6 +111,8 @@ class Batch:
             verdicts = await self._submitter.submit_held(requests)
         except NeverRan as error:
             verdicts = [error] * len(jobs)
+        except RemoteSlurmError as error:
+            verdicts = [OutcomeUnknown(str(error))] * len(jobs)
         ended = []
         with self._store.transaction():
             for job, verdict in zip(jobs, verdicts, strict=True):
