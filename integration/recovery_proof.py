@@ -1,4 +1,4 @@
-"""Two proofs that are too slow for CI.
+"""Two proofs that do not belong in CI.
 
 python -m integration.recovery_proof defaults   Slurm's own delays and credential lifetime
 python -m integration.recovery_proof burst 100  so many jobs fail together
