@@ -40,9 +40,15 @@ def could_be_requeue(before: Attempt, after: Attempt, site: Site) -> bool:
     return after.submitted_at - before.ended_at <= timedelta(seconds=site.min_job_age, hours=1)
 
 
+def is_nameless(job: Attempt) -> bool:
+    """While the name service is away, Slurm prints a user's number, or in older releases this."""
+    return job.user.isdigit() or job.user == "nobody"
+
+
 def same_job(before: Attempt, after: Attempt, site: Site | None = None) -> bool:
     """Whether a later sight of an id is the same job. Give `site` if nobody watched in between."""
-    if before.user != after.user or after.attempt < before.attempt:
+    other_owner = before.user != after.user and not (is_nameless(before) or is_nameless(after))
+    if other_owner or after.attempt < before.attempt:
         return False
     if after.attempt == before.attempt:
         times = {before.submitted_at, after.submitted_at}

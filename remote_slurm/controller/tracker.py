@@ -116,6 +116,8 @@ class Tracker:
             if not wanted:
                 return
         self._followed.add(id)
+        if last and history.is_nameless(job):
+            job = evolve(job, user=last.user)
         if last and job.is_ending:
             # The row does not say whether this is an end or a requeue. The JSON does.
             attempts.place_in_queue(store, id, last.key)

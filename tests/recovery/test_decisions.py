@@ -44,6 +44,15 @@ def test_the_smaller_cap_applies(own, site, restarts, rule, eager):
     assert (job.restarts, last.rule, job.state) == (restarts, rule, "FAILED")
 
 
+@pytest.mark.parametrize("nameless", ["1000", "nobody"])
+def test_an_outage_of_the_name_service_does_not_renew_the_budget(nameless):
+    world = World()
+    fail_until_stopped(world, job := world.running(max_requeue_times=1))
+    for job.user in nameless, "alice":
+        world.tick(15)
+    assert (job.restarts, job.state) == (1, "FAILED")
+
+
 def test_preemptions_spend_nothing_even_when_nothing_is_left():
     world = World()
     job = world.ended(max_requeue_times=1)
