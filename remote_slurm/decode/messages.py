@@ -143,6 +143,15 @@ _SBATCH_USAGE = re.compile(
           | Incompatible\ begin\ and\ deadline|unrecognized\ --hint|Cannot\ specify\ both
           | cli_filter\ plugin\ terminated\ with\ error
           | .*is\ an\ invalid\ entry\ for\ --cluster
+          | Invalid\ generic\ resource|Requested\ GRES\ option\ unsupported
+          | You\ can\ not\ have\ --tres-per-task|Inconsistent\ values\ set|--tres-per-task\ option
+          | In\ order\ to\ use\ --gres-flags|--gres-flags=\S+\ requested|--segment=\d+\ does\ not
+          | --nodes\ is\ incompatible|With\ Arbitrary\ distribution|Failure\ getting\ NodeNames
+          | --ntasks-per-core\ .*can\ not\ be\ bigger|Slurmstepd\ step\ management\ must
+          | unrecognized\ --mem-bind|--propagate=.*\ is\ not\ valid|Rejecting\ --[ug]id
+          | Could\ not\ open\ user\ environment\ file|Script\ .*is\ too\ (?:big|large)
+          | (?:Script\ arguments|--wrap\ option)\ not\ permitted|Requesting\ network\ performance
+          | Plugin\ stack\ post-option\ processing\ failed
         )
       ) | Try\ "sbatch\ --help" | Use\ 'sacctmgr\ list\ clusters'""",
     re.VERBOSE,

@@ -80,3 +80,17 @@ def test_one_unanswered_job_makes_a_control_command_unknown():
     verdicts = messages.job_failures(text)
     assert {job: type(v) for job, v in verdicts.items()} == {"3": Refused, "5": OutcomeUnknown}
     assert type(messages.control_failure(text)) is OutcomeUnknown
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "error: Invalid generic resource (gres) specification",
+        "error: Bad rlimit name: FOO\nsbatch: error: --propagate=FOO is not valid.",
+        "error: Could not open user environment file /no/such",
+        'error: unrecognized --mem-bind argument "foo"',
+        "fatal: You can not have --tres-per-task=cpu: and -c please use one or the other",
+    ],
+)
+def test_a_mistake_that_sbatch_finds_by_itself_is_refused(text):
+    assert type(messages.check_failure(f"sbatch: {text}")) is Refused
