@@ -190,9 +190,12 @@ def forget_the_queue(cluster, first_id):
     cluster.daemon("start", "slurmctld", "-c")
 
 
-def test_a_job_that_was_released_by_hand_and_purged_is_found_without_comments(rig):
+def test_a_purged_job_that_was_released_or_cancelled_by_hand_is_found_without_comments(rig):
     rig.cluster.reconfigure({"AccountingStoreFlags": None})
     until(lambda: rig.cluster.run("squeue").returncode == 0)
+    rig.kill_at("after-sbatch", "dropped")
+    (dropped,) = rig.jobs("dropped")
+    rig.cluster.sh(f"scancel {dropped}", "alice")
     rig.kill_at("after-sbatch", "purged")
     (job,) = rig.jobs("purged")
     rig.cluster.sh(f"scontrol release {job}", "alice")
@@ -200,6 +203,7 @@ def test_a_job_that_was_released_by_hand_and_purged_is_found_without_comments(ri
     forget_the_queue(rig.cluster, 5000)
     assert job_of(rig.submit("purged")) == job
     assert (rig.jobs("purged"), rig.runs()["purged"]) == ({}, 1)
+    assert (job_of(rig.submit("dropped")), rig.jobs("dropped")) == (dropped, {})
 
 
 def test_a_reused_id_is_not_released(rig):

@@ -205,17 +205,18 @@ class CliSubmitter:
 
     async def accounted(self, tokens: Collection[str], seconds: float) -> dict[str, JobId]:
         # The submit line holds the mark even where accounting keeps no comments.
-        rows = await self._ask(
-            query(
-                *["sacct", "--allocations", "--duplicates", "--noheader", "--parsable2"],
-                *[f"--user={await self.user()}", f"--starttime=now-{seconds:.0f}"],
-                *["--delimiter=|", "--format=JobID,NodeList,SubmitLine"],
-            )
-        )
+        sacct = [
+            *["sacct", "--allocations", "--duplicates", "--noheader", "--parsable2"],
+            *[f"--user={await self.user()}", f"--starttime=now-{seconds:.0f}", "--endtime=now"],
+            *["--delimiter=|", "--format=JobID,NodeList,SubmitLine"],
+        ]
         found: dict[str, JobId] = {}
-        for row in re.split(r"\n(?=[0-9][^|\s]*\|)", messages.words(rows)):
-            if match := re.match(r"([1-9][0-9]*)[^|]*\|(?!None assigned)", row):
-                found |= {token: JobId(match[1]) for token in tokens if token in row}
+        # A job that was cancelled while held never became eligible, so only its state finds it.
+        for only, nodes in ([], "(?!None assigned)"), (["--state=CANCELLED"], ""):
+            rows = messages.words(await self._ask(query(*sacct, *only)))
+            for row in re.split(r"\n(?=[0-9][^|\s]*\|)", rows):
+                if match := re.match(rf"([1-9][0-9]*)[^|]*\|{nodes}", row):
+                    found = {token: JobId(match[1]) for token in tokens if token in row} | found
         return found
 
     async def _ask(self, command: Command) -> bytes:

@@ -62,7 +62,7 @@ class Submitter(Protocol):
         """The name of the account that owns our jobs."""
 
     async def accounted(self, tokens: Collection[str], seconds: float) -> dict[str, JobId]:
-        """By token, our jobs of the last so many seconds that accounting knows to have started."""
+        """By token, our jobs of the last so many seconds that started or were cancelled."""
 
 
 def submitter_for(connection: "Connection") -> Submitter:

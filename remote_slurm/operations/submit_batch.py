@@ -172,6 +172,10 @@ class Batch:
                 token = job.intent.token
                 if not job.intent.job_id and (winner := _best(found[token]) or purged.get(token)):
                     self._choose(job, winner)
+                    if token in purged:
+                        job.messages.append(
+                            f"Job {winner} has run or was cancelled. For another, use another key."
+                        )
                 may_try = job.tries < _MOST_TRIES
                 if job.intent.job_id:
                     if token in released or not self._needs_release(job, found[token], census):
@@ -192,7 +196,7 @@ class Batch:
         return to_send, to_release
 
     async def _purged(self, missing: Sequence[Intent]) -> dict[str, JobId]:
-        """Jobs that a person released, and that ran and left the queue before we looked."""
+        """Jobs that a person released or cancelled, and that left the queue before we looked."""
         new = {job.intent.token for job in self._new}
         if old := [intent for intent in missing if intent.token not in new]:
             age = time.time() - min(intent.created_at for intent in old)
