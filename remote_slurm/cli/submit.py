@@ -14,7 +14,13 @@ from attrs import evolve
 from remote_slurm.cli import output
 from remote_slurm.cli.options import config_option, current_config, given_config_path, json_option
 from remote_slurm.config.settings import Config
-from remote_slurm.model.errors import NeverRan, OutcomeUnknown, Refused, RemoteSlurmError
+from remote_slurm.model.errors import (
+    NeverRan,
+    OutcomeUnknown,
+    Refused,
+    RemoteSlurmError,
+    UsageError,
+)
 from remote_slurm.model.spec import JobSpec, Submission
 from remote_slurm.operations import submit_request
 
@@ -128,6 +134,10 @@ def submit(
         raise click.UsageError("--dry-run submits no job to --wait for.")
     if key and "#" in key:
         raise click.UsageError("A key cannot hold #, which numbers the scripts of a batch.")
+    for name in scripts[1:]:
+        # After sbatch's habit, the first script would run without the arguments that follow it.
+        if Path(name).suffix != Path(scripts[0]).suffix and _is_no_script(name):
+            raise UsageError(f"{name} is not a script. Give a script's arguments with --arg.")
     first_key = submit_request.new_key() if key is None else key
     common = JobSpec(
         command=wrap,
@@ -155,6 +165,17 @@ def submit(
         again += ["--key", first_key]
     finish = shlex.join([*again, *ctx.meta["typed"]])
     ctx.exit(trio.run(_submit, config, specs, report, wait, finish))
+
+
+def _is_no_script(name: str) -> bool:
+    """A pipe is not looked into, since it can be read only once."""
+    try:
+        if name == "-" or Path(name).is_fifo():
+            return False
+        with open(name, encoding="utf-8-sig", errors="replace") as file:
+            return file.read(2) != "#!"
+    except OSError:
+        return True
 
 
 def _script(name: str) -> str | Path:

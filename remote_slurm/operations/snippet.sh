@@ -36,6 +36,12 @@ remote_slurm_run() {
     "$@" &
     REMOTE_SLURM_PID=$!
     wait "$REMOTE_SLURM_PID" && set -- 0 || set -- $?
+    # A signal that the script traps ends the wait, but not the command.
+    while [ "$1" -gt 128 ]; do
+        kill -0 "$REMOTE_SLURM_PID" 2>/dev/null && set -- "$1" alive || set -- "$1" gone
+        wait "$REMOTE_SLURM_PID" 2>/dev/null && set -- 0 "$@" || set -- $? "$@"
+        [ "$3" = alive ] || { [ "$1" != 127 ] || shift; break; }
+    done
     REMOTE_SLURM_PID=
     # Slurm stops a job's steps before its script, so the command may have been told first.
     set -- "$1" "$(remote_slurm_reason)"

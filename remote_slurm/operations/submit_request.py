@@ -58,6 +58,8 @@ def snippet() -> str:
 
 
 def prepare(spec: JobSpec, settings: SubmitSettings) -> Prepared:
+    if not isinstance(spec, JobSpec):
+        raise UsageError(f"{spec!r:.80} is not a JobSpec")
     try:
         return _prepare(spec, settings)
     except UsageError as error:
@@ -66,6 +68,10 @@ def prepare(spec: JobSpec, settings: SubmitSettings) -> Prepared:
 
 
 def _prepare(spec: JobSpec, settings: SubmitSettings) -> Prepared:
+    for name in ("script", "command", "key"):
+        value = getattr(spec, name)
+        if not isinstance(value, str | Path | None if name == "script" else str | None):
+            raise UsageError(f"{name} must be text, not {type(value).__name__}")
     key = new_key() if spec.key is None else spec.key
     if not _KEY.fullmatch(key):
         raise UsageError(

@@ -61,3 +61,26 @@ def test_the_snippet_is_harmless_where_slurm_does_not_answer(shell):
     )
     done = subprocess.run([shell, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout.split(), done.stderr) == (143, ["0", "7", "unknown"], "")
+
+
+@pytest.mark.parametrize("shell", ["/bin/sh", "bash"])
+@pytest.mark.parametrize(("end", "status"), [("exit 3", "3"), ("kill -9 $$", "137")])
+def test_a_signal_that_the_script_passes_on_leaves_the_command_time_to_save(shell, end, status):
+    code = CliRunner().invoke(main, ["snippet"]).stdout
+    command = f'trap "sleep 0.2; echo saved; {end}" USR1; sleep 0.2; kill -USR1 $PPID'
+    script = (
+        f"set -eu\n{code}\ntrap 'kill -USR1 $!' USR1\n"
+        f"remote_slurm_run /bin/sh -c '{command}; while sleep 0.05; do :; done' || echo $?"
+    )
+    done = subprocess.run([shell, "-c", script], capture_output=True, text=True, timeout=60)
+    assert done.stdout.split() == ["saved", status]
+
+
+@pytest.mark.parametrize("word", ["big.yaml", "10"])
+def test_a_scripts_argument_is_not_taken_for_a_second_script(tmp_path, monkeypatch, word):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.sh").write_text("#!/bin/sh\ntrue\n")
+    (tmp_path / "big.yaml").write_text("rate: 1\n")
+    done = CliRunner().invoke(main, ["submit", "train.sh", word])
+    assert done.exit_code == 2
+    assert f"{word} is not a script" in done.stderr

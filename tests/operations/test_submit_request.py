@@ -34,6 +34,8 @@ def prepared(*directives, **fields):
         ([], {"policy": {"max_requeue_times": "3"}}, "/APS/max_requeue_times"),
         (["--no-requeue"], {"policy": {"auto_resume_mode": "requeue"}}, "--no-requeue"),
         ([], {"key": ""}, "not a key"),
+        ([], {"key": 7}, "key must be text"),
+        ([], {"script": None, "command": ["echo", "a"]}, "command must be text"),
         ([], {"key": 'a"b'}, "not a key"),
         ([], {"command": "true"}, "either"),
         ([], {"script": "train.sh"}, "as a Path"),
