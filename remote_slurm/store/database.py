@@ -3,9 +3,10 @@
 import fcntl
 import os
 import sqlite3
+import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeVar
@@ -97,10 +98,10 @@ def open_store(config: Config) -> Iterator[Store]:
     path = config.state_path / FILE_NAME
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # SQLite gives its side files the mode of this one. Closing an existing file would drop
-        # the locks of this process's other connections, so only a new one is opened here.
         if not path.exists():
-            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+            _create(path)
+        if not path.stat().st_size:
+            raise StoreError(f"{path} is damaged (it is empty). Move it away and restore a backup.")
         connection = sqlite3.connect(path, timeout=30, isolation_level=None)
     except (OSError, sqlite3.Error) as error:
         raise StoreError(f"cannot open {path}: {error}") from error
@@ -117,6 +118,16 @@ def open_store(config: Config) -> Iterator[Store]:
         yield store
 
 
+def _create(path: Path) -> None:
+    """It appears whole, so that an empty file can only be a damaged one."""
+    # SQLite gives its side files the mode of this one, which is private.
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".new-") as draft:
+        with closing(sqlite3.connect(draft.name)) as connection:
+            connection.execute("PRAGMA journal_mode = WAL")
+        with suppress(FileExistsError):
+            os.link(draft.name, path)
+
+
 def _format(store: Store) -> int:
     found: int = store.execute("PRAGMA user_version")[0][0]
     if found > FORMAT:
@@ -129,13 +140,6 @@ def _format(store: Store) -> int:
 
 def _migrate(store: Store) -> None:
     """Run the scripts named `NNN-*.sql` for each format after the store's own."""
-    # Changing the journal mode does not wait for other connections, so they take turns here.
-    folder = os.open(store.path.parent, os.O_RDONLY)
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
-        store.execute("PRAGMA journal_mode = WAL")
-    finally:
-        os.close(folder)
     with store.transaction():
         found = _format(store)
         scripts = files("remote_slurm.store").joinpath("migrations").iterdir()

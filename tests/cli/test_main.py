@@ -63,3 +63,9 @@ def test_a_store_belongs_to_one_cluster(config):
     assert run(config, "attempts").returncode == 0
     config.write_text(config.read_text().replace('"lab"', '"other"'))
     assert "belongs to the cluster lab" in run(config, "attempts").stderr
+
+
+def test_an_emptied_store_is_not_taken_for_a_new_one(config):
+    assert run(config, "attempts").returncode == 0
+    (config.parent / "state/store.sqlite").write_bytes(b"")
+    assert "is damaged" in run(config, "attempts").stderr
