@@ -63,7 +63,7 @@ class Settler:
         elif health.is_set_aside(store, one.job_id):
             halted = "the job's record cannot be read"
         gate = closed_gate(self.config.controller, policy_of(attempt), attempt.user, one.partitions)
-        if not gate and (why := breaker.why_open(store)):
+        if not gate and (why := breaker.why_open(store, attempt.user)):
             gate = f"the breaker is open: {why}"
         return steps.Situation(
             advice=one,

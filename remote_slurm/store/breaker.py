@@ -1,19 +1,26 @@
 """The breaker, which stops recovery when many jobs fail together. It uses the cluster's clock."""
 
+from collections import Counter
+
 from remote_slurm.config.recovery import BreakerSettings
-from remote_slurm.store import advice, events
+from remote_slurm.store import advice, attempts, events
 from remote_slurm.store.database import Store
 
-# Preemptions come in waves by design, and the others here say nothing about the cluster's health.
+# Preemptions and an array's time limits come in waves by design, and the others here say nothing
+# about the cluster's health.
 _FAILURES = """
-    SELECT count(*) FROM attempts WHERE state = 'failed' AND ended_at > ? AND workflow IS NOT NULL
-    AND cause NOT IN ('preempted', 'requeued', 'rejected', 'deadline')
-    AND job_id NOT GLOB '*+[1-9]*'
+    SELECT user, count(*) FROM attempts
+    WHERE state = 'failed' AND ended_at > ? AND workflow IS NOT NULL
+    AND cause NOT IN ('preempted', 'timeout', 'requeued', 'rejected', 'deadline')
+    AND job_id NOT GLOB '*+[1-9]*' GROUP BY user
 """
+_ONE_USERS_SHARE = 0.8
 
 
-def why_open(store: Store) -> str | None:
-    return store.get("recovery.breaker")
+def why_open(store: Store, user: str | None = None) -> str | None:
+    """With a user, only if it stops that user's jobs."""
+    why = store.get("recovery.breaker")
+    return None if why and user and store.get("recovery.breaker_user") not in (None, user) else why
 
 
 def test(store: Store, settings: BreakerSettings, latest: float, now: float) -> None:
@@ -22,17 +29,27 @@ def test(store: Store, settings: BreakerSettings, latest: float, now: float) -> 
         return
     with store.transaction():
         since = max(latest - settings.window, float(store.get("recovery.breaker_closed_at") or 0))
-        count = store.execute(_FAILURES, [since])[0][0]
-        hangs = [one for one in advice.pending(store) if one.is_for_hang]
-        count += sum(one.decided_at.timestamp() > since for one in hangs)
+        counts = Counter(dict(store.execute(_FAILURES, [since])))
+        for one in advice.pending(store):
+            recent = one.is_for_hang and one.decided_at.timestamp() > since
+            if recent and (hung := attempts.get(store, one.key)):
+                counts[hung.user] += 1
+        count = counts.total()
         if count < settings.failures:
             return
         store.set("recovery.breaker_until", str(now + settings.cooldown))
-        if not why_open(store):
-            why = f"{count} attempts failed within {settings.window:g} s"
+        # One user's broken sweep must not cost the others their restarts.
+        ((top, own),) = counts.most_common(1)
+        alone = own >= _ONE_USERS_SHARE * count and count - own < settings.failures
+        user = top if alone else None
+        if not why_open(store) or user != store.get("recovery.breaker_user"):
+            whose = f" of the user {user}" if user else ""
+            why = f"{own if user else count} attempts{whose} failed within {settings.window:g} s"
             store.set("recovery.breaker", why)
+            store.set("recovery.breaker_user", user)
             message = (
-                f"{why}, so recovery has stopped. It goes on after `remote-slurm resume`, "
+                f"{why}, so recovery has stopped{' for that user' * alone}. "
+                "It goes on after `remote-slurm resume`, "
                 f"or {settings.cooldown:g} s after such failures end."
             )
             events.append(store, "recovery.breaker_opened", {"message": message})
