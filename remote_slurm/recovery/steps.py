@@ -54,7 +54,7 @@ def next_step(s: Situation) -> Task | Outcome:
         return Outcome(Status.ABANDONED, s.intent.ended)
     if s.advice.rule == STEER:
         step = _steer(s)
-    elif s.intent.holding_since is not None:
+    elif s.intent.holding_since is not None or _is_held_after_all(s):
         step = _holding(s)
     else:
         step = _over(s) or _start(s)
@@ -100,6 +100,11 @@ def _may_be_held(s: Situation) -> bool:
     if not job or not s.in_queue or job.attempt != s.advice.attempt + 1:
         return False
     return job.state is State.UNKNOWN or job.blocked is Block.REQUEUE_HOLD
+
+
+def _is_held_after_all(s: Situation) -> bool:
+    """The script misses a job while the login node cannot name its owner, and takes it for gone."""
+    return bool(s.intent.acted and s.intent.fence) and _may_be_held(s)
 
 
 def _done(s: Situation) -> Outcome:
@@ -202,6 +207,8 @@ def after_report(
             return before
         return evolve(sent, done=report.steps[0].verdict == "done", ended=ended)
     if seen is None:
+        if report.claim is Claim.WON and not refused:
+            return evolve(sent, spent=True)
         return closed if before.acted else before
     if seen.attempt > attempt:
         if not seen.ours:

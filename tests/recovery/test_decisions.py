@@ -1,5 +1,7 @@
 """The controller's ticks over the model of Slurm."""
 
+from itertools import count
+
 import pytest
 from attrs import evolve
 
@@ -140,6 +142,54 @@ def test_500_failures_in_a_minute_open_the_breaker_until_it_has_cooled():
     later = world.ended()
     world.tick()
     assert later.restarts == 1
+
+
+@pytest.mark.parametrize(
+    ("failures", "restarted"),
+    [
+        ({"alice": 20, "bob": 1}, {"bob"}),
+        ({"alice": 9, "bob": 1}, {"bob"}),
+        ({"alice": 6, "bob": 4}, set()),
+        ({"alice": 50, "bob": 10}, set()),
+    ],
+)
+def test_the_breaker_stops_only_the_user_whose_jobs_fail_alone(failures, restarted):
+    world = World({"breaker": {"failures": 10}})
+    users = [user for user, many in failures.items() for _ in range(many)]
+    jobs = [world.ended(world.slurm.submit(comment=comment(), user=user)) for user in users]
+    world.tick()
+    assert {job.user for job in jobs if job.restarts} == restarted
+
+
+def test_the_breaker_stops_everybody_once_the_failures_have_spread():
+    world = World({"breaker": {"failures": 10}})
+    for user in "alice", "bob":
+        jobs = [world.ended(world.slurm.submit(comment=comment(), user=user)) for _ in range(10)]
+        world.tick()
+        assert "the breaker is open" in world.told(jobs[0])
+    assert not world.requests
+
+
+def test_jobs_that_reach_their_time_limit_together_leave_the_breaker_closed():
+    world = World({"breaker": {"failures": 10}})
+    jobs = [world.ended(state="TIMEOUT") for _ in range(10)]
+    world.tick()
+    assert all(job.restarts for job in jobs)
+
+
+@pytest.mark.parametrize("missed", [{2}, {2, 3}])
+def test_a_held_job_that_the_script_misses_for_a_while_is_still_released(missed, monkeypatch):
+    world, reads = World(), count(1)
+
+    def call(name, order, request):
+        missing = name == "squeue" and next(reads) in missed
+        return "done", [None] if missing else request()
+
+    monkeypatch.setattr(world, "call", call)
+    job = world.ended()
+    for _ in range(4):
+        world.tick(15)
+    assert (job.restarts, job.held, world.advice(job)[0].status) == (1, False, "converged")
 
 
 def test_a_tick_sends_one_script_within_its_limit_and_an_idle_one_nothing():

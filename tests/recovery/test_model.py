@@ -56,7 +56,7 @@ def test_no_schedule_breaks_a_guarantee():
         ("remote_slurm.recovery.site.credential_lifetime", lambda *_: 0, "double restart"),
         ("remote_slurm.recovery.decide.spent", lambda _: 0, "exceeded budget"),
         ("remote_slurm.store.stops.covers", lambda *_: False, "revived cancel"),
-        ("remote_slurm.controller.watchdog._is_free", lambda *_: True, "stranded hold"),
+        ("remote_slurm.controller.watchdog.Watchdog._overdue", lambda *_: [], "stranded hold"),
         (
             "remote_slurm.recovery.steps._expired",
             lambda _: steps.Outcome(steps.Status.ABANDONED),
