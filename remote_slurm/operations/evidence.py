@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
-from attrs import evolve, frozen
+from attrs import Factory, evolve, frozen
 
 from remote_slurm.cluster.files import Piece, Unread, Wanted, read_files
 from remote_slurm.cluster.observer import Observer
@@ -56,9 +56,12 @@ async def details_of(observer: Observer, jobs: Collection[Attempt]) -> Details:
 
 @frozen
 class Inspector:
+    """For one tick."""
+
     store: Store
     release: str
     read: Read | None
+    allowance: patterns.Allowance = Factory(patterns.Allowance)
 
     async def after_end(
         self, ended: Sequence[tuple[Attempt, Policy]], details: Details
@@ -113,7 +116,12 @@ class Inspector:
         if not (policy.checkpoint and (pattern := policy.checkpoint.log_pattern)):
             return shown
         whole = not problem and all(t.size - len(t.data) <= starts[t.path] for t in tails)
-        return evidence.progress_in_log(shown, pattern, own, whole, self._last_checkpoint(attempt))
+        if self.allowance.is_used_up(attempt.user):
+            slow = "no checkpoint was looked for: this user's other searches took too long"
+            return evolve(shown, problem=slow)
+        last = self._last_checkpoint(attempt)
+        with self.allowance.charging(attempt.user):
+            return evidence.progress_in_log(shown, pattern, own, whole, last)
 
     def _saved(
         self,

@@ -45,11 +45,16 @@ class Watcher:
                 logs = tails_wanted(attempt, attempt.log_paths, watch.error_log, TAIL_BYTES)
             looks.append((attempt, policy, watch, logs))
         pieces = await self.inspector.pieces([log for *_, logs in looks for log in logs])
-        with self.inspector.store.transaction():
-            return {
-                attempt.key: self._judge(attempt, policy, watch, *tails_of(logs, pieces), now)
-                for attempt, policy, watch, logs in looks
-            }
+        store, allowance, silences = self.inspector.store, self.inspector.allowance, {}
+        with store.transaction():
+            for attempt, policy, watch, logs in looks:
+                if allowance.is_used_up(attempt.user):
+                    WATCHES.put(store, attempt.key, watch, now)
+                    continue
+                tails, problem = tails_of(logs, pieces)
+                with allowance.charging(attempt.user):
+                    silences[attempt.key] = self._judge(attempt, policy, watch, tails, problem, now)
+        return silences
 
     def _due(self, now: float) -> list[tuple[Attempt, Policy, Watch]]:
         """An attempt that does not run is put aside, until its next change takes it up again."""
@@ -57,7 +62,9 @@ class Watcher:
         for key, watch in WATCHES.due(store, now, _MOST_IN_A_TICK):
             attempt = attempts.get(store, key)
             assert attempt
-            runs = attempt.state is State.RUNNING and attempts.is_in_queue(store, key)
+            # While its nodes boot, a job is silent, and the log there is an earlier attempt's.
+            began = attempt.state is State.RUNNING and attempt.slurm_state != "CONFIGURING"
+            runs = began and attempts.is_in_queue(store, key)
             if runs and (policy := policy_of(attempt)) and policy.watches_logs:
                 due.append((attempt, policy, watch))
             else:

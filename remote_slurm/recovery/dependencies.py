@@ -9,8 +9,8 @@ _MOST_TASKS = 1000
 
 _FAILED = re.compile(r"\b(?:afterok|aftercorr):([0-9]+)(?:_([0-9]+|\*))?\(failed\)")
 _ON_ANY_END = re.compile(
-    r"(?:\s(?:-d|--dep[a-z]*)[\s=]*\S*?)(?<![a-z])(?:after(?:any|notok))((?::[0-9_]+)+)"
-    r"|\s(?:-d|--dep[a-z]*)[\s=]*([0-9_]+)(?=\s)"
+    r"(?:\s(?:-d|--dep[a-z]*+)[\s=]*+\S*?)(?<![a-z])(?:after(?:any|notok))((?::[0-9_]+)+)"
+    r"|\s(?:-d|--dep[a-z]*+)[\s=]*+([0-9_]++)(?=\s)"
 )
 
 

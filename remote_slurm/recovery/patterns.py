@@ -1,6 +1,10 @@
 """Searches logs. RE2 takes time in proportion to the text, whatever pattern a user writes."""
 
 import functools
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 TRAINING_LOOP = r"(?i)\b(?:iteration|iter|step|global_step|epoch)[ :=#\[]{0,12}\d"
@@ -14,6 +18,23 @@ SIGNATURES = {
 }
 # Matching slows with the size of the compiled program, which counted repeats can blow up.
 _LARGEST_PROGRAM = 400
+_SECONDS_FOR_A_USER = 2
+
+
+class Allowance:
+    """Each user's share of one tick's CPU time. Bounded searches still add up over many jobs."""
+
+    def __init__(self) -> None:
+        self._used: dict[str, float] = defaultdict(float)
+
+    def is_used_up(self, user: str) -> bool:
+        return self._used[user] >= _SECONDS_FOR_A_USER
+
+    @contextmanager
+    def charging(self, user: str) -> Iterator[None]:
+        began = time.thread_time()
+        yield
+        self._used[user] += time.thread_time() - began
 
 
 @functools.lru_cache(maxsize=256)

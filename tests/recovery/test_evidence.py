@@ -1,10 +1,12 @@
 """Hangs, crashes and checkpoints, over the model of Slurm."""
 
+from itertools import count
+
 import pytest
 
 from remote_slurm.recovery import patterns
 from remote_slurm.store import stops
-from tests.recovery.world import WATCHED, World
+from tests.recovery.world import WATCHED, World, comment
 
 SILENCE = WATCHED | {"log_based_timeout_threshold_trainingloop": 40}
 CRASH = {"log_based_crash_enabled": True}
@@ -38,12 +40,14 @@ def test_an_earlier_attempts_lines_do_not_count(world):
     assert seconds_until_restart(world, job) == 100
 
 
-def test_silence_is_not_counted_while_suspended_or_unobserved(world):
+@pytest.mark.parametrize("idle", ["SUSPENDED", "CONFIGURING"])
+def test_silence_is_counted_only_while_running_and_observed(world, idle):
     job = world.running(anomaly_detection_config=SILENCE)
     world.tick()
     world.tick(5000)
-    job.state = "SUSPENDED"
+    job.state = idle
     assert seconds_until_restart(world, job) is None
+    assert not world.advice(job)
     job.state = "RUNNING"
     assert seconds_until_restart(world, job) == 30
 
@@ -112,3 +116,30 @@ def test_a_checkpoint_file_counts_when_it_changes(world):
             world.files[f"/work/run-{job.id}/latest"] = b"weights", world.slurm.now
         world.tick()
     assert (job.restarts, world.advice(job)[-1].rule) == (5, "no_progress")
+
+
+@pytest.fixture
+def slow_searches(monkeypatch):
+    monkeypatch.setattr(patterns.time, "thread_time", count(step=60).__next__)
+
+
+def test_one_users_slow_checkpoint_patterns_cost_only_that_user(world, slow_searches):
+    policy = comment(checkpoint={"log_pattern": "saved"})
+    users = "alice", "alice", "bob"
+    jobs = [world.ended(world.slurm.submit(comment=policy, user=user)) for user in users]
+    for job in jobs:
+        world.write(job, "saved\n")
+    world.tick()
+    assert [world.advice(job)[0].evidence.progressed for job in jobs] == [True, None, True]
+    assert all(job.restarts for job in jobs)
+
+
+def test_logs_that_are_slow_to_search_take_turns(world, slow_searches):
+    policy = comment(anomaly_detection_config=SILENCE)
+    users = "alice", "alice", "alice", "bob"
+    jobs = [world.running(world.slurm.submit(comment=policy, user=user)) for user in users]
+    assert seconds_until_restart(world, jobs[-1]) == 100
+    assert sum(job.restarts for job in jobs[:3]) <= 1
+    for _ in range(10):
+        world.tick(10)
+    assert all(job.restarts for job in jobs)
