@@ -26,8 +26,11 @@ _jobs = click.argument("jobs", type=JobId, nargs=-1, required=True, metavar="JOB
 _Change = Callable[[Connection, Store, lookup.Targets], Awaitable[list[Outcome]]]
 
 
-def _states(attempts: Iterable[Attempt]) -> str:
-    return ", ".join(dict.fromkeys(_state(attempt) for attempt in attempts))
+def _states(attempts: Sequence[Attempt]) -> str:
+    if len(attempts) == 1:
+        return _state(attempts[0])
+    parts = [f"{attempt.job_id} {attempt.state}" for attempt in attempts]
+    return ", ".join(parts if len(parts) <= 6 else [*parts[:5], f"and {len(parts) - 5} more"])
 
 
 def _state(attempt: Attempt) -> str:
