@@ -1,18 +1,10 @@
-"""Two proofs that do not belong in CI.
+"""A lost requeue under Slurm's own delays and credential lifetime. Too slow for CI."""
 
-python -m integration.recovery_proof defaults   Slurm's own delays and credential lifetime
-python -m integration.recovery_proof burst 100  so many jobs fail together
-"""
-
-import re
-import statistics
-import sys
 import tempfile
 import time
-from datetime import datetime
 
 from integration.cluster import Cluster, running_controller, until
-from integration.recovery_kit import ACT, FAILS_ONCE, configure, events_of, policy, queued, settled
+from integration.recovery_kit import ACT, FAILS_ONCE, events_of, policy, queued, settled
 
 # The first requeuehold is lost on its way to slurmctld, which nobody can know.
 LOSES_ONE = b"""#!/bin/sh
@@ -46,31 +38,6 @@ def defaults(folder):
         assert waited >= 120
 
 
-def burst(folder, count):
-    wide = "sed -i 's/CPUs=8 RealMemory=4000/CPUs=256 RealMemory=64000/' /etc/slurm/slurm.conf"
-    with Cluster(before_boot=wide) as cluster:
-        recovery = {"breaker": {"failures": 0}, "max_actions_per_tick": count}
-        config = configure(cluster, folder, recovery=recovery)
-        with running_controller(config, *ACT):
-            gate = "flock gate sh -c 'until [ -e open ]; do sleep 0.1; done'"
-            cluster.sh(f"setsid -f {gate} >/dev/null 2>&1", "alice")
-            array = cluster.sbatch(policy(), f"--array=1-{count}", "--wrap=flock -s gate false")
-            until(lambda: len(events_of(config, "attempt.running")) >= count, timeout=300)
-            cluster.sh("sleep 10; touch open", "alice")
-            for task in range(1, count + 1):
-                settled(config, f"{array}_{task}")
-        log = cluster.sh("cat /var/log/slurm/slurmctld.log").splitlines()
-
-    def moments(words):
-        found = [re.match(r"\[(.*?)\].*JobId=(\w+)", line) for line in log if words in line]
-        return {match[2]: datetime.fromisoformat(match[1]).timestamp() for match in found}
-
-    ended, requeued = moments("WEXITSTATUS 1"), moments("Requeuing JobId")
-    delays = [requeued[job] - at for job, at in ended.items()]
-    print(f"{len(delays)} jobs, polled each second: from failure to requeue")
-    print(f"median {statistics.median(delays):.2f} s, longest {max(delays):.2f} s")
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        {"defaults": defaults, "burst": burst}[sys.argv[1]](scratch, *map(int, sys.argv[2:]))
+        defaults(scratch)

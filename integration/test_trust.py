@@ -57,9 +57,10 @@ def agent_with(folder, *files):
     socket = folder / "agent"
     with subprocess.Popen(["ssh-agent", "-D", "-a", socket], stdout=subprocess.DEVNULL) as agent:
         try:
-            until(socket.exists, interval=0.02)
+            # The socket exists a moment before the agent listens on it.
             environment = os.environ | {"SSH_AUTH_SOCK": str(socket)}
-            subprocess.run(["ssh-add", "-q", *files], env=environment, check=True)
+            add = ["ssh-add", "-q", *files]
+            until(lambda: subprocess.run(add, env=environment).returncode == 0, interval=0.02)
             yield str(socket)
         finally:
             agent.terminate()

@@ -13,8 +13,12 @@ def _columns(release, command, option):
     return [column.split(":")[0] for column in words[words.index(option) + 1].split(",")]
 
 
+def field(row, columns):
+    return b"|".join(row[name] for name in columns.split("|"))
+
+
 def squeue_text(table, rows):
-    fields = (table.delimiter.encode().join(row[name] for name in table.fields) for row in rows)
+    fields = (table.delimiter.encode().join(field(row, f) for f in table.fields) for row in rows)
     return b"".join(line + table.row_end.encode() + b"\n" for line in fields)
 
 

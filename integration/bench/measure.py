@@ -11,8 +11,8 @@ from pathlib import Path
 from integration.proxy import Proxy
 from integration.stories import POLICY
 
-# Room for a few hundred jobs to run at once, and a queue that keeps what has ended.
-ROOMY = "sed -i 's/CPUs=8 RealMemory=4000/CPUs=64 RealMemory=64000/' /etc/slurm/slurm.conf"
+# Room for 128 jobs to run at once.
+ROOMY = "sed -i 's/CPUs=8 /Sockets=2 CoresPerSocket=16 /' /etc/slurm/slurm.conf"
 
 
 def timed(work):

@@ -86,6 +86,7 @@ def status(way):
 
         def first_call():
             ours._loop.cluster._observer._rows.clear()
+            queue._alike.cache_clear()
             return ours.get(ids)
 
         contenders = {

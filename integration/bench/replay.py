@@ -38,7 +38,7 @@ def replier(count):
         for word in recorded.keys() & set(argv):
             return transcripts.read("26.05", f"{recorded[word]}.stdout")
         between, *_, end = (text.encode() for text in re.findall(r":(~[\w-]+)", argv[-1]))
-        rest = between + between.join(held[name] for name in FIELDS[1:]) + end + b"\n"
+        rest = between + between.join(replay.field(held, name) for name in FIELDS[1:]) + end + b"\n"
         return rest.join(b"%d" % id for id in range(1, count + 1)) + rest
 
     return read

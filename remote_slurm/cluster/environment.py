@@ -19,10 +19,11 @@ _INPUTS = {
     "PARTITION PRIORITY QOS SIB SIBLING SORT STATES USERS",
 }
 _SHARED: dict[str, str | None] = {
-    **dict.fromkeys(["SLURM_CLUSTERS", "SLURM_DEBUG_FLAGS", "SLURM_JSON", "SLURM_YAML"]),
+    **dict.fromkeys(["SLURM_CLUSTERS", "SLURM_DEBUG_FLAGS", "SLURM_YAML"]),
     **dict.fromkeys(["SLURMRESTD_JSON", "SLURMRESTD_YAML", "POSIXLY_CORRECT"]),
     "SLURM_TIME_FORMAT": "%s",
     "SLURM_BITSTR_LEN": "0",
+    "SLURM_JSON": "compact",
     "TZ": "UTC",
     "LC_ALL": "C",
 }

@@ -131,7 +131,7 @@ class Tracker:
         attempts.save(store, with_parent(job, detail, self._release) if detail else job)
         attempts.place_in_queue(store, id, job.key)
         if not before or before.state is not job.state:
-            self._owe(job, last, has_detail=detail is not None)
+            self._owe(job, last, has_detail=detail is not None or _has_detail(job))
         if detail and detail.preempted and "COMPLETING" in detail.flags:
             self._mark_preempted(job)
 
@@ -185,6 +185,11 @@ class Tracker:
         row = self._seen.get(newer.job_id)
         if row and not row.is_ending and row.state is not newer.state:
             self._seen[row.job_id] = evolve(row)
+
+
+def _has_detail(job: Attempt) -> bool:
+    """Whether the JSON that was read while it ran has left nothing to learn about its end."""
+    return job.state.is_final and job.log_paths is not None and job.cause is not Cause.NODE_FAILURE
 
 
 def _merged(job: Attempt, before: Attempt | None, incarnation: int) -> Attempt:

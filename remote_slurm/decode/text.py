@@ -1,6 +1,5 @@
 """Tables from squeue and sacct. Users choose the bytes of some fields, but not our delimiters."""
 
-import functools
 import re
 import secrets
 from collections.abc import Sequence
@@ -25,7 +24,8 @@ class Table:
     row_end: str = Factory(_token)
 
     def squeue_options(self) -> list[str]:
-        columns = f":{self.delimiter},".join(self.fields)
+        """A field that is several columns, joined by `|`, holds only those that Slurm writes."""
+        columns = f":{self.delimiter},".join(self.fields).replace("|", ":|,")
         return ["--noheader", f"--Format={columns}:{self.row_end}"]
 
     def squeue_rows(self, data: bytes) -> list[bytes]:
@@ -61,20 +61,17 @@ class Table:
         return rows
 
 
-@functools.lru_cache(256)
 def number(field: str, text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) <= 20):
         raise ValueError(f"{field} is {text!r:.40}, not a number")
     return int(text)
 
 
-@functools.lru_cache(4096)
 def seconds(field: str, text: str) -> int | None:
     """A time as SLURM_TIME_FORMAT=%s prints it."""
     return None if text in ("N/A", "NONE", "None", "Unknown", "") else number(field, text)
 
 
-@functools.lru_cache(256)
 def exit_status(text: str) -> tuple[int, int]:
     """The code and the signal. Slurm prints nothing where it has neither."""
     if text in ("0:0", ""):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from remote_slurm.model.job_id import JobId
 
@@ -105,19 +105,20 @@ class Attempt:
         """Slurm is cleaning up, and has not said whether the job ended or was requeued."""
         return self.slurm_state in ENDING
 
-    def labelled(self, workflow: str | None, policy_error: str | None) -> "Attempt":
-        """Does what `attrs.evolve` would, in a tenth of the time."""
-        copy = object.__new__(Attempt)
-        copy.__dict__.update(self.__dict__, workflow=workflow, policy_error=policy_error)
-        return copy
-
     def filled_from(self, other: "Attempt") -> "Attempt":
         """This attempt, with what only another record of the same attempt knows."""
         names = [name for name in _LASTING if getattr(self, name) is None]
         if other.gpus and (self.gpus or {}).keys() <= {"gpu"} and "gpu" not in other.gpus:
             names.append("gpus")
-        return evolve(self, **{name: getattr(other, name) for name in names})
+        return changed(self, **{name: getattr(other, name) for name in names})
 
 
 AttemptKey = tuple[JobId, int, int]
 """Job id, incarnation and restart count: what names an attempt within one store."""
+
+
+def changed(attempt: Attempt, **values: object) -> Attempt:
+    """What `attrs.evolve` gives, in a tenth of the time and unchecked. For each row of a census."""
+    copy = object.__new__(Attempt)
+    object.__setattr__(copy, "__dict__", attempt.__dict__ | values)
+    return copy

@@ -26,7 +26,7 @@ class JobId(str):
     @property
     def base(self) -> int:
         """The id that sbatch printed: that of the whole array or heterogeneous job."""
-        return int(self.partition("_")[0].partition("+")[0])
+        return int(self if self.isdigit() else self.partition("_")[0].partition("+")[0])
 
     @property
     def is_range(self) -> bool:

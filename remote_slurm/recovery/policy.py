@@ -10,7 +10,7 @@ from attrs import frozen
 from remote_slurm.config import document
 from remote_slurm.config.rules import Count, Duration, Flag, Rule, Text, duration, integer, text
 from remote_slurm.config.schema import schema_of
-from remote_slurm.model.attempt import Attempt, Cause, State
+from remote_slurm.model.attempt import Attempt, Cause, State, changed
 from remote_slurm.recovery import patterns
 
 MEMBERS = ("APS", "HEIMDALL")
@@ -201,7 +201,7 @@ def label(attempt: Attempt) -> Attempt:
         workflow = workflow or attempt.name or str(attempt.job_id)
     if workflow == attempt.workflow and error == attempt.policy_error:
         return attempt
-    return attempt.labelled(workflow, error)
+    return changed(attempt, workflow=workflow, policy_error=error)
 
 
 def policy_schema() -> dict[str, Any]:

@@ -4,10 +4,8 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from attrs import evolve
-
 from remote_slurm.model import serial
-from remote_slurm.model.attempt import Attempt, AttemptKey
+from remote_slurm.model.attempt import Attempt, AttemptKey, changed
 from remote_slurm.model.job_id import JobId
 from remote_slurm.store import events
 from remote_slurm.store.database import Store
@@ -92,7 +90,7 @@ def save(store: Store, attempt: Attempt) -> None:
             return
         data = serial.dumps(attempt)
         # A waiting job's reason flickers between Priority and Resources, which is not news.
-        if before and evolve(before, reason=attempt.reason) == attempt:
+        if before and changed(before, reason=attempt.reason) == attempt:
             store.execute(f"UPDATE attempts SET data = ? WHERE {_KEY}", [data, *attempt.key])
             return
         change = "updated" if before and before.state == attempt.state else attempt.state

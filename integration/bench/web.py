@@ -1,10 +1,9 @@
-"""`python -m integration.bench_web [ATTEMPTS]`: the time of each page over a large store.
+"""The time of each page over a large store, and over one ten times as large.
 
 It also shows how late the controller's own thread wakes while four visitors ask without a pause.
 """
 
 import statistics
-import sys
 import tempfile
 import time
 from collections import Counter
@@ -73,7 +72,7 @@ async def measure(config, visitors):
         nursery.cancel_scope.cancel()
 
 
-def main(count):
+def serve_and_measure(count):
     with tempfile.TemporaryDirectory() as folder:
         config = configure(Path(folder), web={"listen": f"127.0.0.1:{free_port()}"})
         with open_store(config) as store:
@@ -85,5 +84,6 @@ def main(count):
                 trio.run(measure, config, visitors)
 
 
-if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 100_000)
+def main():
+    for count in 10_000, 100_000:
+        serve_and_measure(count)
