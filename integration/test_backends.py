@@ -10,7 +10,7 @@ from attrs import evolve
 
 from integration import rest
 from integration.cluster import until
-from remote_slurm.cluster import history
+from remote_slurm.cluster import survey
 from remote_slurm.cluster.connection import open_connection
 from remote_slurm.cluster.submitter import submitter_for
 from remote_slurm.config.settings import load_config
@@ -78,7 +78,7 @@ def past(lab):
 async def test_ended_jobs_and_their_attempts(past, connect, lab):
     async with connect() as (connection, _):
         site = await connection.observer.site()
-        found = await history.attempts_of(connection.observer, list(past.values()))
+        found = await survey.attempts_of(connection.observer, list(past.values()))
         now = datetime.now(UTC)
         ended = await connection.observer.ended_between(now - timedelta(hours=1), now)
         earlier = await connection.observer.ended_between(

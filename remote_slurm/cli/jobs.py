@@ -5,7 +5,7 @@ import trio
 
 from remote_slurm.cli import attempt_view, output
 from remote_slurm.cli.options import config_option, current_config, filter_options, json_option
-from remote_slurm.cluster import history
+from remote_slurm.cluster import survey
 from remote_slurm.cluster.connection import Connection, open_connection
 from remote_slurm.cluster.log_paths import with_log_paths
 from remote_slurm.model.attempt import Attempt
@@ -42,7 +42,7 @@ def jobs(only: Filter, as_json: bool) -> None:
     async def ask() -> list[Attempt]:
         async with open_connection(config) as connection:
             ids = [only.job] if only.job else []
-            queue = await history.present(connection.observer, ids, only.user)
+            queue = await survey.present(connection.observer, ids, only.user)
             found = sorted(filter(only.admits, map(label, queue.values())), key=_order)
             return await _with_logs(connection, found) if as_json else found
 
@@ -59,7 +59,7 @@ def show(job: JobId, as_json: bool) -> None:
 
     async def ask() -> list[Attempt]:
         async with open_connection(config) as connection:
-            parts = await history.attempts_of(connection.observer, [job])
+            parts = await survey.attempts_of(connection.observer, [job])
             found = sorted((label(a) for part in parts.values() for a in part), key=_order)
             return await _with_logs(connection, found)
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import structlog
 from attrs import evolve
 
-from remote_slurm.cluster import history
+from remote_slurm.cluster import history, survey
 from remote_slurm.cluster.observer import Observer
 from remote_slurm.config.controller import ControllerSettings
 from remote_slurm.decode.log_paths import with_parent
@@ -71,7 +71,7 @@ class Tracker:
             id for id in jobs.keys() - self._seen.keys() if id.is_range and self._wants(jobs[id])
         ]
         tasks = {id for id in missing if id.task is not None}
-        return await history.unfolded(self._observer, jobs, tasks, new)
+        return await survey.unfolded(self._observer, jobs, tasks, new)
 
     def _wants(self, job: Attempt | None) -> bool:
         return self._settings.follow == "all" or bool(job and opts_in(job.comment))

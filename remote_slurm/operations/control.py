@@ -8,7 +8,7 @@ from itertools import groupby
 import trio
 from attrs import evolve, frozen
 
-from remote_slurm.cluster import history
+from remote_slurm.cluster import survey
 from remote_slurm.cluster.connection import Connection
 from remote_slurm.cluster.controls import Complaint, Complaints, Recipients, controls_for
 from remote_slurm.cluster.observer import Observer
@@ -236,10 +236,10 @@ async def _look(observer: Observer, targets: Targets) -> Found:
 async def _queued(observer: Observer, targets: Targets) -> Found:
     if not targets:
         return {}
-    jobs = await history.present(observer, targets.keys())
+    jobs = await survey.present(observer, targets.keys())
     # squeue's text folds held and free tasks into one range. The JSON keeps them apart.
     if ranges := [id for id in jobs if id.is_range]:
-        details = history.whole(await observer.details(ranges))
+        details = survey.whole(await observer.details(ranges))
         jobs = {id: job for id, job in jobs.items() if not id.is_range}
         jobs |= {detail.job_id: detail.attempt for detail in details}
     return lookup.sort_out(targets, jobs)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from remote_slurm.cluster import history
+from remote_slurm.cluster import survey
 from remote_slurm.cluster.dependants import Queued, queued_jobs
 from remote_slurm.cluster.observer import Observer
 from remote_slurm.cluster.restarter import Restarter
@@ -96,7 +96,7 @@ async def _unfinished(store: Store, observer: Observer, task: Attempt) -> list[J
     stored = attempts.select(store, "base = ? ORDER BY incarnation, attempt", [base])
     latest = {one.job_id: one for one in stored if one.user == task.user}
     has_accounting = (await observer.site()).has_accounting
-    found = await history.attempts_of(observer, [JobId(base)], need_accounting=has_accounting)
+    found = await survey.attempts_of(observer, [JobId(base)], need_accounting=has_accounting)
     latest |= {id: each[-1] for id, each in found.items() if each}
     return [task.job_id, *(id for id, one in latest.items() if one.state is not State.SUCCEEDED)]
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack, asynccontextmanager
 from functools import cache
 from typing import Any, Literal, cast
 
-from remote_slurm.cluster import history
+from remote_slurm.cluster import survey
 from remote_slurm.cluster.connection import Connection, open_connection
 from remote_slurm.cluster.log_paths import with_log_paths
 from remote_slurm.config.settings import load_config
@@ -78,12 +78,12 @@ class Cluster:
 
     async def jobs(self, *, user: str | None = None) -> list[Attempt]:
         """The queue, or one user's part of it, with the jobs that ended lately."""
-        return [label(job) for job in (await history.present(self._observer, (), user)).values()]
+        return [label(job) for job in (await survey.present(self._observer, (), user)).values()]
 
     async def attempts(self, job: Job) -> list[Attempt]:
         """Every attempt of a job, oldest first, with its log paths."""
         id, earlier = _target(job)
-        histories = await history.attempts_of(self._observer, [id])
+        histories = await survey.attempts_of(self._observer, [id])
         latest = {part: attempts[-1] for part, attempts in histories.items() if attempts}
         parts = lookup.sort_out({id: earlier}, latest)[id]
         found = [label(attempt) for part in parts for attempt in histories[part.job_id]]

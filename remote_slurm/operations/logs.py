@@ -6,7 +6,7 @@ from contextlib import nullcontext, suppress
 import trio
 from attrs import define, frozen
 
-from remote_slurm.cluster import history
+from remote_slurm.cluster import survey
 from remote_slurm.cluster.connection import Connection
 from remote_slurm.cluster.files import Piece, Unread, Wanted, read_files
 from remote_slurm.cluster.log_paths import log_paths
@@ -116,7 +116,7 @@ class Log:
     async def _choose(self, since: int | None) -> list[Attempt]:
         """The attempt that is meant, or else all that have started from `since` on."""
         job = self._job
-        histories = await history.attempts_of(self._connection.observer, [job])
+        histories = await survey.attempts_of(self._connection.observer, [job])
         latest = {id: attempts[-1] for id, attempts in histories.items() if attempts}
         found = lookup.sort_out({job: self._earlier}, latest)[job]
         if not found:

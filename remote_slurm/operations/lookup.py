@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
-from remote_slurm.cluster import history
+from remote_slurm.cluster import history, survey
 from remote_slurm.cluster.observer import Observer
 from remote_slurm.model.attempt import Attempt
 from remote_slurm.model.job_id import JobId
@@ -48,10 +48,10 @@ async def remembered(observer: Observer, targets: Targets) -> Found:
     """What the queue and accounting know together. Raises Unavailable if accounting is down."""
     if not targets:
         return {}
-    histories = await history.attempts_of(observer, targets.keys(), need_accounting=True)
+    histories = await survey.attempts_of(observer, targets.keys(), need_accounting=True)
     found = sort_out(targets, {id: each[-1] for id, each in histories.items() if each})
     if superseded := {id: job for id, job in targets.items() if job and not found[id]}:
-        rows = history.whole(await observer.accounted(superseded.keys()))
+        rows = survey.whole(await observer.accounted(superseded.keys()))
         chains = history.chains(rows, await observer.site())
         for id, job in superseded.items():
             for chain in chains.get(id, ()):
@@ -77,7 +77,7 @@ async def current(observer: Observer, targets: Targets) -> list[Attempt]:
     if not targets:
         return []
     census = await observer.census(ids=targets.keys())
-    history.whole(census.set_aside)
+    survey.whole(census.set_aside)
     found = sort_out(targets, census.jobs)
     keeps = (await observer.site()).min_job_age
     left = {

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 import trio
 from attrs import Factory, define
 
-from remote_slurm.cluster import history
+from remote_slurm.cluster import survey
 from remote_slurm.cluster.observer import Observer
 from remote_slurm.model.attempt import Attempt, State
 from remote_slurm.model.errors import NeverRan, OutcomeUnknown, Unavailable
@@ -128,7 +128,7 @@ class Watch:
         """Returns those whose end will never be known."""
         targets = {each.id: each.earlier for each in followed}
         census = await self._observer.census(ids=targets.keys())
-        history.whole(census.set_aside)
+        survey.whole(census.set_aside)
         site = await self._observer.site()
         self._answered = True
         found = lookup.sort_out(targets, census.jobs)
