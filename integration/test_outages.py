@@ -104,7 +104,7 @@ def test_an_upgrade_under_a_running_controller_is_checked_afresh(site, tmp_path)
         job = start(site)
         until(lambda: stories(config).get(job) == ["running"])
         wrap(site, "squeue", 'set -o pipefail; $real "$@" | sed "s/26\\.05\\./27.11./"')
-        end(site, job, 0)
+        start(site)
         until(lambda: "Slurm 27.11 is not supported" in remote_slurm(config, "attempts").stderr)
         assert "Slurm 27.11 is not supported" in remote_slurm(config, "jobs", status=6).stderr
         wrap(site, "squeue", 'exec $real "$@"')

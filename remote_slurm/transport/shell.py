@@ -74,7 +74,10 @@ class Shell:
         self.noise = b""
         self.last_used = trio.current_time()
         self._counters = counters
-        self._reply: _Reply | None = None
+        # The profile may print before the handshake has been sent.
+        self._marker = new_marker()
+        self._greeting = _Reply(self._marker, 2, MAX_NOISE)
+        self._reply: _Reply | None = self._greeting
         self._search_path = ""
 
     def received(self, stream: int, data: bytes) -> None:
@@ -110,9 +113,8 @@ class Shell:
     async def greet(self, send: Send, setup: str, timeout: float) -> None:
         """Raises NeverRan unless a POSIX shell answers."""
         self._send = send
-        marker = new_marker()
-        reply = _Reply(marker, 2, MAX_NOISE)
-        done = await self._exchange(script.handshake(setup, marker), reply, timeout)
+        reply = self._greeting
+        done = await self._exchange(script.handshake(setup, self._marker), reply, timeout)
         self.noise = b"\n".join(
             (frames.whole[0][0] if frames.whole else bytes(frames.rest)).strip()
             for frames in reply.streams
