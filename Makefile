@@ -20,7 +20,7 @@ fast: .venv/ready
 # These tests mostly wait for Slurm, so they take more workers than there are cores.
 containers: .venv/ready
 	$(BIN)/python -m integration.images
-	$(BIN)/pytest -q -n 7 --dist loadfile --durations 10 integration
+	$(BIN)/pytest -q -n 6 --dist loadfile --durations 10 integration
 
 demo: .venv/ready
 	$(BIN)/python -m integration.demo $(if $(KEEP),keep)
