@@ -85,7 +85,7 @@ def status(way):
     with remote_slurm.connect(way.settings()) as ours:
 
         def first_call():
-            ours._loop.cluster._observer._rows.clear()
+            ours._loop.cluster._observer._rows = queue.Rows("lab")
             queue._alike.cache_clear()
             return ours.get(ids)
 

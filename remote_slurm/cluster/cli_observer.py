@@ -58,7 +58,7 @@ class CliObserver:
         self._read = read
         self._clock = clock
         self._site: Site | None = None
-        self._rows: dict[bytes, Attempt | SetAside] = {}
+        self._rows = queue.Rows(cluster)
 
     async def _ask(self, queries: Iterable[Sequence[str]]) -> list[bytes]:
         commands = [query(*argv) for argv in queries]
@@ -109,40 +109,30 @@ class CliObserver:
         options = [f"--user={user}"] if user else []
         if 0 < len(bases := {id.base for id in ids}) <= _MOST_IDS:
             options.append(f"--jobs={_lists(bases)[0]}")
-        rows = await self._queue([options], remember=not options)
+        jobs, faults = await self._queue([options], remember=not options)
         if ids:
+            parts = [id for id in ids if not id.isdigit()]
             # squeue folds a requeued task back into its array's pending range, and only
             # --array, which would spell out every other task too, gives it a row of its own.
-            in_range = matcher(
-                row.job_id for row in rows if isinstance(row, Attempt) and row.job_id.is_range
-            )
-            folded = {id for id in ids if id.task is not None and in_range(id)}
-            wanted = matcher(set(ids) - folded)
+            in_range = matcher(id for id in jobs if id.is_range) if parts else matcher(())
+            folded = {id for id in parts if id.task is not None and in_range(id)}
+            asked = set(ids) - folded
+            wanted = matcher(asked)
             # A cancelled range has its array's plain id, which says nothing about one task.
-            whole = {str(id.base) for id in ids if id.task is None}
-            rows = [
-                r for r in rows if (r.job_id in whole if r.job_id.isdigit() else wanted(r.job_id))
-            ]
-            rows += await self._queue([["--array", f"--jobs={some}"] for some in _lists(folded)])
-        return Census(
-            at=at,
-            jobs={row.job_id: row for row in rows if isinstance(row, Attempt)},
-            set_aside=tuple(row for row in rows if isinstance(row, SetAside)),
-        )
+            whole = asked | {str(id.base) for id in parts if id.task is None}
+            tasks, more = await self._queue([["--array", f"--jobs={s}"] for s in _lists(folded)])
+            jobs = {
+                id: job for id, job in jobs.items() if (id in whole if id.isdigit() else wanted(id))
+            } | tasks
+            faults = [fault for fault in faults if wanted(fault.job_id)] + more
+        return Census(at=at, jobs=jobs, set_aside=tuple(faults))
 
     async def _queue(
         self, selections: list[list[str]], *, remember: bool = False
-    ) -> list[Attempt | SetAside]:
+    ) -> tuple[dict[JobId, Attempt], list[SetAside]]:
         table = Table(queue.FIELDS)
-        known = self._rows.get
-        rows = {
-            row: known(row) or queue.queue_row(row, self._cluster)
-            for data in await self._ask([*census_query(table), *options] for options in selections)
-            for row in table.squeue_rows(data)
-        }
-        if remember:
-            self._rows = rows
-        return list(rows.values())
+        replies = await self._ask([*census_query(table), *options] for options in selections)
+        return self._rows.read(table.squeue_rows(b"".join(replies)), remember=remember)
 
     async def details(self, ids: Collection[JobId]) -> list[JobDetail | SetAside]:
         def queries(release: str) -> list[list[str]]:

@@ -43,13 +43,12 @@ async def unfolded(
     jobs: Mapping[JobId, Attempt],
     known: Collection[JobId],
     new: Iterable[JobId],
-) -> dict[JobId, Attempt]:
+) -> Mapping[JobId, Attempt]:
     """The jobs, with a row of its own for each requeued task that squeue folded into a range.
 
     It may be among the `known` tasks. In a `new` range it is among the first, as tasks start in
     order.
     """
-    jobs = dict(jobs)
     firsts = [
         JobId(f"{id.base}_{task}")
         for id in islice(new, _MOST_RANGES)
@@ -57,6 +56,7 @@ async def unfolded(
     ]
     ranges = [id for id in jobs if id.is_range] if known or firsts else []
     if suspects := list(filter(matcher(ranges), [*known, *firsts])):
+        jobs = dict(jobs)
         for id, task in (await observer.census(ids=suspects)).jobs.items():
             if id.task is not None and (task.attempt or id in known):
                 jobs[id] = task
@@ -75,7 +75,8 @@ async def present(
     whole(census.set_aside)
     arrays = {id.base for id in ids if id.task is None}
     waiting = [id for id, job in census.jobs.items() if id.is_range and not job.state.is_final]
-    current = await unfolded(observer, census.jobs, (), [id for id in waiting if id.base in arrays])
+    new = [id for id in waiting if id.base in arrays]
+    current = dict(await unfolded(observer, census.jobs, (), new))
     if ending := [id for id, job in current.items() if job.is_ending]:
         with suppress(Unavailable):
             current |= {job.job_id: job.attempt for job in whole(await observer.details(ending))}

@@ -1,6 +1,7 @@
 """Brings the store up to date with the queue: first the census, then detail where it is owed."""
 
 import time
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 import structlog
@@ -10,10 +11,10 @@ from remote_slurm.cluster import history, survey
 from remote_slurm.cluster.observer import Observer
 from remote_slurm.config.controller import ControllerSettings
 from remote_slurm.decode.log_paths import with_parent
-from remote_slurm.model.attempt import Attempt, Cause, State
+from remote_slurm.model.attempt import Attempt, Cause, State, changed
 from remote_slurm.model.errors import Unavailable
 from remote_slurm.model.job_id import JobId
-from remote_slurm.model.records import Census, JobDetail, SetAside, Site
+from remote_slurm.model.records import JobDetail, SetAside, Site
 from remote_slurm.recovery.policy import label, opts_in
 from remote_slurm.store import attempts, gaps, health
 from remote_slurm.store.database import Store
@@ -38,7 +39,8 @@ class Tracker:
         self._settings = settings
         self._store = store
         self._observer = observer
-        self._seen: dict[JobId, Attempt] = {}
+        self._seen: Mapping[JobId, Attempt] = {}
+        self._doubted: set[JobId] = set()
         self._release = ""
         self._followed = set(attempts.in_queue(store))
 
@@ -46,30 +48,42 @@ class Tracker:
         census = await self._observer.census()
         site = await self._observer.site()
         self._release = site.release
-        jobs = await self._as_followed(census)
-        before, self._seen = self._seen.get, jobs
-        unreadable = {fault.job_id for fault in census.set_aside}
+        jobs = census.jobs
+        news, missing = self._compare(jobs)
+        if (followed := await self._as_followed(jobs, news, missing)) is not jobs:
+            jobs = followed
+            news, missing = self._compare(jobs)
+        self._seen, self._doubted = jobs, set()
         with self._store.transaction():
             watched = self._note_poll(census.at, site)
-            gone = self._followed - jobs.keys() - unreadable
+            gone = missing - {fault.job_id for fault in census.set_aside}
             for id in gone:
                 self._leave(id)
-            for job in [job for id, job in jobs.items() if before(id) is not job]:
-                self._observe(job, None if watched and job.job_id in self._followed else site)
+            for id in news:
+                self._observe(jobs[id], None if watched and id in self._followed else site)
             report(health.set_aside(self._store, "census", census.set_aside))
             health.set_aside(self._store, "detail", (), gone)
 
-    async def _as_followed(self, census: Census) -> dict[JobId, Attempt]:
-        """The census, with arrays under the ids by which we follow them."""
-        jobs, missing = dict(census.jobs), self._followed - census.jobs.keys()
+    def _compare(self, jobs: Mapping[JobId, Attempt]) -> tuple[list[JobId], set[JobId]]:
+        """The jobs whose rows are news, and those that we follow and that have no row."""
+        before = self._seen.get
+        news = [id for id, job in jobs.items() if before(id) is not job]
+        news += self._doubted.intersection(jobs).difference(news) if self._doubted else ()
+        return news, self._followed.difference(jobs)
+
+    async def _as_followed(
+        self, jobs: Mapping[JobId, Attempt], news: list[JobId], missing: set[JobId]
+    ) -> Mapping[JobId, Attempt]:
+        """The census, with arrays under the ids by which we follow them. Most often, itself."""
+        new = [id for id in news if id.is_range and id not in self._seen and self._wants(jobs[id])]
+        renamed: dict[JobId, Attempt] = {}
         for id in missing:
             plain = jobs.get(JobId(id.base)) if id.is_range else None
             seen = plain and attempts.latest(self._store, id)
             if plain and seen and history.is_renamed(seen, plain):
-                jobs[id] = evolve(jobs.pop(plain.job_id), job_id=id)
-        new = [
-            id for id in jobs.keys() - self._seen.keys() if id.is_range and self._wants(jobs[id])
-        ]
+                renamed.setdefault(plain.job_id, changed(plain, job_id=id))
+        if renamed:
+            jobs = {job.job_id: job for job in {**jobs, **renamed}.values()}
         tasks = {id for id in missing if id.task is not None}
         return await survey.unfolded(self._observer, jobs, tasks, new)
 
@@ -184,7 +198,7 @@ class Tracker:
         """If the job moved on after the census, it may move back: its next row counts as new."""
         row = self._seen.get(newer.job_id)
         if row and not row.is_ending and row.state is not newer.state:
-            self._seen[row.job_id] = evolve(row)
+            self._doubted.add(row.job_id)
 
 
 def _has_detail(job: Attempt) -> bool:
@@ -194,7 +208,7 @@ def _has_detail(job: Attempt) -> bool:
 
 def _merged(job: Attempt, before: Attempt | None, incarnation: int) -> Attempt:
     if before is None:
-        return evolve(job, incarnation=incarnation)
+        return changed(job, incarnation=incarnation)
     job = job.filled_from(before)
     if before.cause is Cause.HANG and (job.state is State.FAILED or before.state.is_final):
         return evolve(job, state=State.FAILED, cause=Cause.HANG)

@@ -1,10 +1,12 @@
 """The census: one row of squeue's text for each job."""
 
 import functools
+from collections.abc import Sequence
 
 from remote_slurm.decode import states, text, tres
 from remote_slurm.model.attempt import Attempt, changed
 from remote_slurm.model.errors import UnreadableReply
+from remote_slurm.model.job_id import JobId
 from remote_slurm.model.records import SetAside
 
 FIELDS = (
@@ -12,6 +14,32 @@ FIELDS = (
     "RestartCnt|State|exit_code|SubmitTime|StartTime|EndTime|NodeList|tres-alloc|UserName",
     *("Partition", "Account", "Reason", "Comment", "Name"),
 )
+
+
+class Rows:
+    """Gives the very same Attempt for a row that has not changed, without decoding it again."""
+
+    def __init__(self, cluster: str) -> None:
+        self._cluster = cluster
+        self._known: dict[bytes, tuple[JobId, Attempt]] = {}
+
+    def read(
+        self, rows: Sequence[bytes], *, remember: bool
+    ) -> tuple[dict[JobId, Attempt], list[SetAside]]:
+        """`remember` is for the rows of the whole queue."""
+        known, faults = self._known, []
+
+        def decode(row: bytes) -> tuple[JobId, Attempt] | None:
+            job = queue_row(row, self._cluster)
+            if isinstance(job, SetAside):
+                faults.append(job)
+                return None
+            return known.setdefault(row, (job.job_id, job)) if remember else (job.job_id, job)
+
+        jobs = dict(filter(None, [known.get(row) or decode(row) for row in rows]))
+        if remember and len(known) > 1.1 * len(rows):
+            self._known = {row: known[row] for row in rows if row in known}
+        return jobs, faults
 
 
 def queue_row(row: bytes, cluster: str) -> Attempt | SetAside:
