@@ -14,7 +14,7 @@ from remote_slurm.store.database import Store
 
 def _select(store: Store, where: str, parameters: Sequence[object] = ()) -> list[Advice]:
     rows = store.execute(f"SELECT data FROM advice WHERE {where}", parameters)
-    return [serial.loads(data, Advice) for (data,) in rows]
+    return [store.decode(data, Advice) for (data,) in rows]
 
 
 def get(store: Store, key: AttemptKey) -> Advice | None:

@@ -52,7 +52,7 @@ def last_of(store: Store, job_id: JobId, incarnation: int, count: int) -> list[A
 def unstarted_near(store: Store, other: Attempt) -> list[Attempt]:
     """This user's unstarted records that may be the other one under a different id."""
     near = (
-        "user = ?1 AND started_at IS NULL AND base BETWEEN ?2 - 128 AND ?2 "
+        "+user = ?1 AND started_at IS NULL AND base BETWEEN ?2 - 128 AND ?2 "
         "AND (job_id LIKE '%+%' OR (base = ?2 AND (job_id LIKE '%]' OR job_id = CAST(?2 AS TEXT))))"
     )
     return select(store, near, [other.user, other.job_id.base])

@@ -16,7 +16,7 @@ from remote_slurm.model import serial
 from remote_slurm.model.errors import ConfigError, StoreError, UsageError
 
 T = TypeVar("T")
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "store.sqlite"
 
 
@@ -145,8 +145,12 @@ def _migrate(store: Store) -> None:
         scripts = files("remote_slurm.store").joinpath("migrations").iterdir()
         for script in sorted(scripts, key=lambda script: script.name):
             if int(script.name[:3]) > found:
-                for statement in script.read_text().split(";\n"):
-                    store.execute(statement)
+                # `executescript` would commit first, and so leave a half-made format after a crash.
+                statement = ""
+                for line in script.read_text().splitlines(keepends=True):
+                    if sqlite3.complete_statement(statement := statement + line):
+                        store.execute(statement)
+                        statement = ""
         if not found:
             store.set("cluster", store.cluster)
             store.set("id", uuid.uuid4().hex)

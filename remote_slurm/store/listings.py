@@ -6,14 +6,13 @@ from typing import Any, Generic, TypeVar
 
 from attrs import frozen
 
-from remote_slurm.model import serial
 from remote_slurm.model.advice import Action, Advice, Status
 from remote_slurm.model.attempt import Attempt, Cause
 from remote_slurm.model.event import Event
 from remote_slurm.store import events as outbox
 from remote_slurm.store.database import Store
 from remote_slurm.store.filters import Filter
-from remote_slurm.store.reports import GPU_HOURS, IS_LATEST, NODES
+from remote_slurm.store.reports import IS_LATEST, NODES
 
 T = TypeVar("T")
 _HAS = "instr(lower({}), lower(?))"
@@ -92,7 +91,7 @@ def attempts(store: Store, query: Query, *, latest: bool = False) -> Page[Attemp
         },
         query.only.where("(ended_at IS NULL OR ended_at >= ?)"),
     )
-    return Page([serial.loads(data, Attempt) for data in page.items], page.next)
+    return Page([store.decode(data, Attempt) for data in page.items], page.next)
 
 
 def advice(store: Store, query: Query) -> Page[Advice]:
@@ -107,7 +106,7 @@ def advice(store: Store, query: Query) -> Page[Advice]:
         {"advice.rowid < ?": query.cursor, "+action = ?": query.action, "status = ?": query.status},
         (where, parameters),
     )
-    return Page([serial.loads(data, Advice) for data in page.items], page.next)
+    return Page([store.decode(data, Advice) for data in page.items], page.next)
 
 
 def events(
@@ -133,20 +132,17 @@ def workflows(store: Store, query: Query) -> Page[Workflow]:
     """The last changed first."""
     page = _page(
         store,
-        "SELECT max(sequence) AS last, workflow FROM attempts WHERE workflow IS NOT NULL "
-        "GROUP BY workflow HAVING {} ORDER BY last DESC",
+        "SELECT sequence, name FROM workflows WHERE {} ORDER BY sequence DESC",
         query,
-        {"last < ?": query.cursor, _HAS.format("workflow"): query.search},
+        {"sequence < ?": query.cursor, _HAS.format("name"): query.search},
     )
     return Page([_workflow(store, name) for name in page.items], page.next)
 
 
 def _workflow(store: Store, name: str) -> Workflow:
     ((jobs, count, pending, running, succeeded, failed, lost, updated_at),) = store.execute(
-        "SELECT count(DISTINCT job_id || ' ' || incarnation), count(*), "
-        "sum(state = 'pending'), sum(state = 'running'), sum(state = 'succeeded'), "
-        f"sum(state = 'failed'), total({GPU_HOURS} * (state = 'failed')), max(updated_at) "
-        "FROM attempts WHERE workflow = ?",
+        "SELECT jobs, attempts, pending, running, succeeded, failed, gpu_seconds_lost, updated_at "
+        "FROM workflows WHERE name = ?",
         [name],
     )
     # An attempt's end is often learned after its successor has appeared.
@@ -163,7 +159,7 @@ def _workflow(store: Store, name: str) -> Workflow:
         running=running,
         succeeded=succeeded,
         failed=failed,
-        gpu_hours_lost=round(lost, 3),
+        gpu_hours_lost=round(lost / 3600, 3),
         updated_at=datetime.fromtimestamp(updated_at, UTC),
-        latest=serial.loads(latest, Attempt),
+        latest=store.decode(latest, Attempt),
     )

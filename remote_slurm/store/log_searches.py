@@ -2,7 +2,6 @@
 
 from attrs import frozen
 
-from remote_slurm.model import serial
 from remote_slurm.model.attempt import Attempt
 from remote_slurm.store import events
 from remote_slurm.store.database import Store
@@ -45,7 +44,7 @@ def due(store: Store, now: float, limit: int) -> list[Search]:
         [now, limit],
     )
     return [
-        Search(serial.loads(data, Attempt), bool(final), tries, bool(queued))
+        Search(store.decode(data, Attempt), bool(final), tries, bool(queued))
         for data, final, tries, queued in rows
     ]
 

@@ -22,7 +22,7 @@ class Records(Generic[T]):
 
     def get(self, store: Store, key: AttemptKey) -> T | None:
         rows = store.execute(f"SELECT data FROM recovery_records WHERE {_KEY}", [*key, self.kind])
-        return serial.loads(rows[0][0], self.type) if rows else None
+        return store.decode(rows[0][0], self.type) if rows else None
 
     def put(self, store: Store, key: AttemptKey, record: T, due: float | None = None) -> None:
         row = [*key, self.kind, due, serial.dumps(record)]
@@ -38,4 +38,4 @@ class Records(Generic[T]):
             "WHERE kind = ? AND due <= ? ORDER BY due LIMIT ?",
             [self.kind, now, limit],
         )
-        return [((JobId(id), i, n), serial.loads(data, self.type)) for id, i, n, data in rows]
+        return [((JobId(id), i, n), store.decode(data, self.type)) for id, i, n, data in rows]

@@ -40,9 +40,7 @@ class NodeFailures(NamedTuple):
 
 def queue(store: Store) -> dict[str, Queued]:
     """The followed jobs in the queue, by state."""
-    rows = store.execute(
-        "SELECT state, count(*), sum(gpus) FROM attempts WHERE in_queue GROUP BY 1"
-    )
+    rows = store.execute("SELECT state, jobs, gpus FROM queue_totals WHERE jobs")
     return {state: Queued(*rest) for state, *rest in rows}
 
 
@@ -108,8 +106,9 @@ def failures_by_node(store: Store, since: float, limit: int) -> list[NodeFailure
 def recent_states(store: Store, workflow: str, limit: int) -> list[str]:
     """The states of a workflow's last attempts, oldest first."""
     rows = store.execute(
-        "SELECT state FROM (SELECT rowid AS seen, state FROM attempts WHERE workflow = ? "
-        "ORDER BY sequence DESC LIMIT ?) ORDER BY seen",
+        "SELECT state FROM (SELECT state, started_at, ended_at, base, attempt FROM attempts "
+        "WHERE workflow = ? ORDER BY sequence DESC LIMIT ?) "
+        "ORDER BY ifnull(started_at, ended_at) NULLS LAST, base, attempt",
         [workflow, limit],
     )
     return [state for (state,) in rows]

@@ -10,6 +10,7 @@ from remote_slurm.operations.orders import INTENTS
 from remote_slurm.store import attempts, cursors, events, intents, stops
 from remote_slurm.store.database import FILE_NAME, FORMAT, open_store
 from remote_slurm.store.filters import Filter
+from tests.store.test_totals import check_totals
 from tests.stores import add_jobs, configure
 
 
@@ -41,5 +42,6 @@ def test_all_that_it_held_can_be_read_and_added_to(old):
     assert intents.get(old, "first").job_id == failed.job_id
     assert stops.covers(old, cancelled.key)
     assert cursors.position(old, "stdout") == len(list(events.listed(old)))
+    check_totals(old)
     add_jobs(old, [99])
     assert cursors.lag(old, "stdout").waiting == 1
