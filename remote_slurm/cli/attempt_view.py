@@ -7,6 +7,7 @@ import click
 
 from remote_slurm.cli import output
 from remote_slurm.model.attempt import Attempt, Cause, State
+from remote_slurm.model.lists import some
 
 _BAR = 40
 
@@ -23,7 +24,7 @@ def _why(attempt: Attempt) -> str | None:
     if attempt.cause is Cause.LAUNCH_FAILURE and attempt.signal:
         return "cannot open its log"
     if attempt.cancelled_by:
-        return f"by user {attempt.cancelled_by}"
+        return f"by user {'id ' * attempt.cancelled_by.isdigit()}{attempt.cancelled_by}"
     if attempt.blocked:
         return f"blocked: {attempt.blocked}"
     return attempt.cause or (attempt.reason if attempt.state is State.PENDING else None)
@@ -43,7 +44,7 @@ def _elapsed(attempt: Attempt) -> str | None:
 
 def _nodes(attempt: Attempt) -> str:
     nodes = attempt.nodes or ()
-    return ",".join(nodes) if len(nodes) <= 3 else f"{nodes[0]} and {len(nodes) - 1} more"
+    return some(nodes, 3 if len(nodes) <= 3 else 1, ",")
 
 
 def listing(attempts: Iterable[Attempt], *, as_json: bool, nothing: str) -> None:

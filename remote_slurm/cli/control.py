@@ -18,7 +18,7 @@ from remote_slurm.model.attempt import Attempt
 from remote_slurm.model.errors import UsageError
 from remote_slurm.model.job_id import JobId
 from remote_slurm.operations import control, lookup
-from remote_slurm.operations.control import Outcome
+from remote_slurm.operations.outcomes import Outcome, failure
 from remote_slurm.operations.wait import Watch, all_succeeded, changes
 from remote_slurm.store.database import Store, open_store
 
@@ -53,7 +53,7 @@ def _change(change: _Change, jobs: Sequence[JobId], *, as_json: bool, done: str)
     for outcome in good:
         now = _states(outcome.attempts) or "no longer in the queue"
         output.message(f"{outcome.job_id}: {done if outcome.sent else 'nothing to do'}; {now}")
-    if error := control.failure(outcomes):
+    if error := failure(outcomes):
         raise error
 
 

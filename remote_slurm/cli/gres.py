@@ -7,8 +7,9 @@ import click
 from remote_slurm.cli import output
 from remote_slurm.cli.options import config_option, current_config, json_option
 from remote_slurm.gres.check import check as check_files
-from remote_slurm.gres.findings import Finding, Place, some
+from remote_slurm.gres.findings import Finding, Place
 from remote_slurm.gres.syntax import MAX_BYTES
+from remote_slurm.model.lists import some
 
 
 @click.group()

@@ -10,6 +10,7 @@ import click
 
 from remote_slurm.config import rules
 from remote_slurm.config.settings import Config, load_config
+from remote_slurm.decode.text import readable
 from remote_slurm.model.attempt import State
 from remote_slurm.store.filters import Filter
 
@@ -57,18 +58,13 @@ def _moment(text: str) -> datetime:
         raise ValueError("give an age such as 2h, or a time such as 2026-01-31T09:00") from None
 
 
-def _text(value: str) -> str:
-    """As the store holds it: bytes that are not UTF-8 are replaced."""
-    return value.encode(errors="surrogateescape").decode(errors="replace")
-
-
 def filter_options(command: Handler) -> Handler:
     """Gives the command `only`, a Filter made of these options and its `job` argument, if any."""
 
-    @click.option("--user", type=_text, metavar="NAME", help="Only this user's jobs.")
+    @click.option("--user", type=readable, metavar="NAME", help="Only this user's jobs.")
     @click.option("--state", type=click.Choice(State, case_sensitive=False))
-    @click.option("--workflow", type=_text, metavar="NAME", help="Only this workflow's jobs.")
-    @click.option("--partition", type=_text, metavar="NAME", help="Only this partition's jobs.")
+    @click.option("--workflow", type=readable, metavar="NAME", help="Only this workflow's jobs.")
+    @click.option("--partition", type=readable, metavar="NAME", help="Only this partition's jobs.")
     @click.option("--since", type=_moment, metavar="WHEN", help="An age (2h) or an ISO time.")
     @functools.wraps(command)
     def filtered(**given: Any) -> Any:

@@ -5,31 +5,27 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
-from remote_slurm.cluster.environment import missing_program, query
+from remote_slurm.cluster.environment import query
+from remote_slurm.cluster.observer import NO_SUCH_JOB
+from remote_slurm.cluster.replies import output_of
 from remote_slurm.decode import accounting, job_json, nodes, queue, releases, reply, site
 from remote_slurm.decode.text import Table
 from remote_slurm.model.attempt import Attempt
 from remote_slurm.model.errors import Unavailable, UnreadableReply, UnsupportedRelease
 from remote_slurm.model.job_id import JobId, matcher
+from remote_slurm.model.lists import batched
 from remote_slurm.model.records import Accounted, Census, JobDetail, Node, SetAside, Site
-from remote_slurm.transport.base import Command, Done, Read
+from remote_slurm.transport.base import Read
 
 T = TypeVar("T")
-# Above the highest id that Slurm gives out.
-_NO_SUCH_JOB = "67108863"
-_UNKNOWN_JOB = b"slurm_load_jobs error: Invalid job id specified\n"
 # squeue compares every job with every id, so past this many the whole queue is cheaper.
 _MOST_IDS = 500
-_FAILURE = re.compile(
-    rb"Unable to contact|timed out|slurmdbd:|the database|slurm_load_|Too wide|Munge|plugin"
-)
 _NO_JSON = re.compile(rb"data_parser|serializer|json", re.IGNORECASE)
 _ENDED = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,TO"
 
 
 def _lists(ids: Iterable[object]) -> list[str]:
-    names = sorted({str(id) for id in ids})
-    return [",".join(names[i : i + _MOST_IDS]) for i in range(0, len(names), _MOST_IDS)]
+    return [",".join(some) for some in batched(sorted({str(id) for id in ids}), _MOST_IDS)]
 
 
 def _nameable(ids: Iterable[JobId]) -> list[object]:
@@ -38,18 +34,6 @@ def _nameable(ids: Iterable[JobId]) -> list[object]:
 
 def census_query(table: Table) -> list[str]:
     return ["squeue", "--all", "--states=all", "--sort=i", *table.squeue_options()]
-
-
-def output_of(command: Command, done: Done) -> bytes:
-    """What a query printed, unless it failed. Exit status 0 alone does not prove an answer."""
-    if missing := missing_program(command, done):
-        raise missing
-    if done.stderr.endswith(_UNKNOWN_JOB) and not done.stdout:
-        return b""
-    if done.status or (not done.stdout and _FAILURE.search(done.stderr)):
-        said = (done.stderr or done.stdout).decode(errors="replace").strip()[:2000]
-        raise Unavailable(f"{command.argv[0]} failed with status {done.status}: {said}")
-    return done.stdout
 
 
 class CliObserver:
@@ -79,7 +63,7 @@ class CliObserver:
 
     async def _check_json(self, release: str) -> None:
         parser = releases.parser(release)
-        probe = query("scontrol", "show", "job", _NO_SUCH_JOB, releases.json_flag(release))
+        probe = query("scontrol", "show", "job", NO_SUCH_JOB, releases.json_flag(release))
         (done,) = await self._read([probe], None)
         if not done.stdout.startswith(b"{") and _NO_JSON.search(done.stderr):
             raise UnsupportedRelease(

@@ -7,8 +7,9 @@ from contextlib import suppress
 from attrs import evolve, frozen
 
 from remote_slurm.cluster import sbatch_options
-from remote_slurm.cluster.environment import missing_program, query, query_script
+from remote_slurm.cluster.environment import query, query_script
 from remote_slurm.cluster.observer import Observer
+from remote_slurm.cluster.replies import missing_program
 from remote_slurm.cluster.sbatch_options import Option
 from remote_slurm.cluster.sbatch_program import Program, Step, resources
 from remote_slurm.cluster.submitter import Accepted, Request

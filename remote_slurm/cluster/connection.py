@@ -1,5 +1,6 @@
 """Opens the way to a cluster that a configuration describes."""
 
+import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -12,7 +13,7 @@ from remote_slurm.cluster.environment import setup_script
 from remote_slurm.cluster.observer import Observer
 from remote_slurm.config.settings import Config
 from remote_slurm.model.errors import UsageError
-from remote_slurm.transport.base import Transport
+from remote_slurm.transport.base import Read, Transport
 from remote_slurm.transport.opening import open_transport
 
 if TYPE_CHECKING:
@@ -25,6 +26,15 @@ class Connection:
     observer: Observer
     transport: Transport | None
     rest: "RestClient | None"
+
+    @property
+    def read(self) -> Read | None:
+        """The half of the shell that can change nothing, if there is a shell."""
+        return self.transport.read if self.transport else None
+
+    async def clock(self) -> float:
+        """The cluster's clock, or ours if there is no shell to ask."""
+        return await self.transport.clock() if self.transport else time.time()
 
     def shell(self, purpose: str) -> Transport:
         if self.transport is None:

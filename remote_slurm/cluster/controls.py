@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Literal, Protocol
 
 from remote_slurm.cluster.connection import Connection
-from remote_slurm.cluster.environment import missing_program, query, query_script
+from remote_slurm.cluster.environment import query, query_script
+from remote_slurm.cluster.replies import missing_program
 from remote_slurm.decode import messages
 from remote_slurm.model.attempt import Attempt
 from remote_slurm.model.errors import NeverRan, OutcomeUnknown, Refused, Unavailable
 from remote_slurm.model.job_id import JobId, matcher
+from remote_slurm.model.lists import batched
 from remote_slurm.transport.base import Command, Done, Transport
 
 Complaint = NeverRan | Refused | OutcomeUnknown
@@ -116,7 +118,7 @@ class CliControls:
     async def _send(
         self, ids: Sequence[JobId], command: Callable[[Sequence[JobId]], Command]
     ) -> Complaints:
-        groups = [ids[start : start + _MOST_IDS] for start in range(0, len(ids), _MOST_IDS)]
+        groups = batched(ids, _MOST_IDS)
         commands = [command(group) for group in groups]
         results = await self._transport.change(commands)
         complaints: Complaints = {}

@@ -2,8 +2,8 @@
 
 from attrs import frozen
 
-from remote_slurm.cluster.cli_observer import output_of
 from remote_slurm.cluster.environment import query
+from remote_slurm.cluster.replies import ask
 from remote_slurm.decode import states, text
 from remote_slurm.model.errors import UnreadableReply
 from remote_slurm.model.job_id import JobId
@@ -24,9 +24,8 @@ class Queued:
 async def queued_jobs(read: Read) -> list[Queued]:
     table = text.Table(["JobArrayID", "UserName", "Partition", "State", "StartTime", "Dependency"])
     command = query("squeue", "--all", "--states=all", *table.squeue_options())
-    (done,) = await read([command], None)
     found = []
-    for row in table.squeue_rows(output_of(command, done)):
+    for row in table.squeue_rows(await ask(read, command)):
         try:
             id, user, partition, state, start, dependency = row.decode(errors="replace").split("\0")
             started = text.seconds("StartTime", start)

@@ -4,8 +4,7 @@ import os
 from shlex import quote
 
 from remote_slurm.config.ssh import SlurmSettings
-from remote_slurm.model.errors import NeverRan
-from remote_slurm.transport.base import Command, Done
+from remote_slurm.transport.base import Command
 
 # What each program reads from the environment, after its own name, in any supported release.
 _INPUTS = {
@@ -65,18 +64,3 @@ def query_script(script: str, *args: str) -> Command:
 def submission(*argv: str, stdin: bytes = b"") -> Command:
     """A command in the user's own environment, which a job inherits."""
     return Command(argv, stdin)
-
-
-def missing_program(command: Command, done: Done) -> NeverRan | None:
-    """The error for a program that the shell could not start, if that is what happened."""
-    if done.status not in (126, 127) or done.stdout:
-        return None
-    said = done.stderr[-500:].decode(errors="replace").strip()
-    program = "a program" if command.argv[0] == "/bin/sh" else command.argv[0]
-    return NeverRan(
-        f"{program} cannot be started on the login node, so it was not run.\n"
-        f"  shell  {said}\n"
-        f"  PATH   {done.search_path}\n"
-        "Set slurm.bin_dir to the directory of Slurm's commands, "
-        "or slurm.setup to the commands that load them."
-    )

@@ -2,8 +2,8 @@
 
 import re
 
-from remote_slurm.cluster.cli_observer import output_of
 from remote_slurm.cluster.environment import query, query_script
+from remote_slurm.cluster.replies import ask, output_of
 from remote_slurm.decode import openapi, releases
 from remote_slurm.model.errors import UnsupportedRelease
 from remote_slurm.transport.base import Read
@@ -23,6 +23,5 @@ async def learn(read: Read) -> tuple[str, str]:
     # A parser that we already pin is the likeliest to keep the fields that we read.
     pinned = set(map(releases.parser, releases.known()))
     parser = max(pinned.intersection(offered), default=offered[-1])
-    describe = query_script(_DESCRIBE, parser)
-    (done,) = await read([describe], None)
-    return releases.version(version)[:5], openapi.key_file(output_of(describe, done), parser)
+    description = await ask(read, query_script(_DESCRIBE, parser))
+    return releases.version(version)[:5], openapi.key_file(description, parser)

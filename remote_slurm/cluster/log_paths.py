@@ -8,9 +8,9 @@ from typing import Any, Protocol, runtime_checkable
 import trio
 from attrs import evolve
 
-from remote_slurm.cluster.cli_observer import output_of
 from remote_slurm.cluster.environment import query
 from remote_slurm.cluster.observer import Observer
+from remote_slurm.cluster.replies import ask
 from remote_slurm.decode import log_paths as decode
 from remote_slurm.decode import releases
 from remote_slurm.decode.log_paths import Identity, Logs, Paths, identity
@@ -18,6 +18,7 @@ from remote_slurm.decode.reply import Fields, read_reply
 from remote_slurm.model.attempt import Attempt
 from remote_slurm.model.errors import NeverRan, OutcomeUnknown
 from remote_slurm.model.job_id import JobId
+from remote_slurm.model.lists import batched
 from remote_slurm.model.records import JobDetail
 from remote_slurm.transport.base import Read
 
@@ -70,8 +71,7 @@ async def from_accounting(
     sacct = ["sacct", "--allusers", "--duplicates", f"--jobs={','.join(sorted(ids))}"]
     table = decode.table(release) if release < decode.FIRST_WITH_STEPS else None
     command = query(*sacct, *(table.sacct_options() if table else [releases.json_flag(release)]))
-    (done,) = await read([command], timeout)
-    data = output_of(command, done)
+    data = await ask(read, command, timeout)
     if table:
         return decode.from_text(data, table)
     return decode.from_json(Fields(read_reply(data, release, "accounting"), "").records("jobs"))
@@ -85,8 +85,8 @@ async def log_paths(
     found: dict[Identity, Logs] = {}
     outage = None
     try:
-        for start in range(0, len(started), BATCH):
-            found |= await from_accounting(observer, read, started[start : start + BATCH])
+        for batch in batched(started, BATCH):
+            found |= await from_accounting(observer, read, batch)
     except (NeverRan, OutcomeUnknown) as error:
         outage = error
     release = (await observer.site()).release

@@ -7,6 +7,9 @@ from typing import Protocol
 from remote_slurm.model.job_id import JobId
 from remote_slurm.model.records import Accounted, Census, JobDetail, Node, SetAside, Site
 
+NO_SUCH_JOB = JobId(67108863)
+"""Above the highest id that Slurm gives out."""
+
 
 class Observer(Protocol):
     """A closed set of queries. Whoever holds only this cannot change the cluster.

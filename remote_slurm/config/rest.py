@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar
 from attrs import frozen
 
 from remote_slurm.config.rules import (
+    PORT,
     AbsolutePath,
     Duration,
     Flag,
@@ -17,10 +18,9 @@ from remote_slurm.config.rules import (
     text,
 )
 
-_PORT = "(?:6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3})"
 _HOST = r"(?:[A-Za-z0-9][A-Za-z0-9._-]*|\[[0-9A-Fa-f:]+\])"
 _URL = text(
-    f"https?://{_HOST}(?::{_PORT})?(?:/[A-Za-z0-9._~/-]*)?|unix:/.+",
+    f"https?://{_HOST}(?::{PORT})?(?:/[A-Za-z0-9._~/-]*)?|unix:/.+",
     "an address such as http://127.0.0.1:6820, https://api.example.org or unix:/run/rest.sock",
 )
 _BYTE = "(?:25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])"

@@ -7,12 +7,11 @@ from typing import Annotated, Any, ClassVar
 
 from attrs import frozen
 
-from remote_slurm.config.rules import AbsolutePath, Duration, Flag, duration, integer, text
+from remote_slurm.config.rules import PORT, AbsolutePath, Duration, Flag, duration, integer, text
 
-_PORT = "(?:6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3})"
 _HOST = r"[A-Za-z0-9][A-Za-z0-9._-]*|\[[0-9A-Fa-f:.]+\]"
 LOOPBACK = r"localhost|127(?:\.[0-9]{1,3}){3}|\[::1\]"
-_URL = rf"[Hh][Tt][Tt][Pp][Ss]?://({_HOST})(?::{_PORT})?(?:[/?][!-~]*)?"
+_URL = rf"[Hh][Tt][Tt][Pp][Ss]?://({_HOST})(?::{PORT})?(?:[/?][!-~]*)?"
 _ON_LOOPBACK = rf"^(?:{LOOPBACK}):"
 
 _Url = Annotated[str, text(_URL, "an http:// or https:// address, with no password or space")]
@@ -25,7 +24,7 @@ _Name = Annotated[
     ),
 ]
 _Host = Annotated[str, text(_HOST, "a host name with no port", str.lower)]
-_Listen = Annotated[str, text(f"(?:{_HOST}):{_PORT}", 'an address such as "127.0.0.1:8642"')]
+_Listen = Annotated[str, text(f"(?:{_HOST}):{PORT}", 'an address such as "127.0.0.1:8642"')]
 
 
 @frozen(kw_only=True)

@@ -13,7 +13,7 @@ from remote_slurm.cluster.observer import Observer
 from remote_slurm.config.controller import ControllerSettings
 from remote_slurm.controller.tracker import labelled, report
 from remote_slurm.model.attempt import Attempt, Cause, State
-from remote_slurm.model.errors import NeverRan, OutcomeUnknown, UnreadableReply
+from remote_slurm.model.errors import NO_ANSWER, UnreadableReply
 from remote_slurm.model.job_id import JobId
 from remote_slurm.model.records import Accounted, SetAside
 from remote_slurm.recovery.policy import opts_in
@@ -67,7 +67,7 @@ class Backfill:
             return None
         try:
             rows = await query()
-        except (NeverRan, OutcomeUnknown, UnreadableReply) as error:
+        except NO_ANSWER as error:
             log.warning("accounting did not answer", problem=str(error))
             health.mark(self._store, "accounting", str(error))
             self.unreadable = error if isinstance(error, UnreadableReply) else None

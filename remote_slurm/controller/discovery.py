@@ -11,7 +11,13 @@ from remote_slurm.cluster import log_paths
 from remote_slurm.cluster.observer import Observer
 from remote_slurm.config.settings import Config
 from remote_slurm.decode.log_paths import Identity, Logs, identity
-from remote_slurm.model.errors import NeverRan, OutcomeUnknown, RemoteSlurmError, UnreadableReply
+from remote_slurm.model.errors import (
+    NO_ANSWER,
+    NeverRan,
+    OutcomeUnknown,
+    RemoteSlurmError,
+    UnreadableReply,
+)
 from remote_slurm.store import attempts, log_searches
 from remote_slurm.store.database import Store
 from remote_slurm.store.log_searches import Search
@@ -77,7 +83,7 @@ class Discovery:
         pathless = [s.attempt for s in searches if s.in_queue and s.attempt.log_paths is None]
         try:
             parents = await log_paths.from_queue(self._observer, pathless)
-        except (NeverRan, OutcomeUnknown, UnreadableReply) as error:
+        except NO_ANSWER as error:
             log.warning("log paths were not read from the queue", problem=str(error))
             return
         with self._store.transaction():

@@ -12,7 +12,7 @@ from remote_slurm.cluster.observer import Observer
 from remote_slurm.cluster.restarter import Restarter, restarter_for
 from remote_slurm.config.settings import Config
 from remote_slurm.model.attempt import AttemptKey
-from remote_slurm.model.errors import NeverRan, OutcomeUnknown, UnreadableReply
+from remote_slurm.model.errors import NO_ANSWER
 from remote_slurm.model.restart import Task
 from remote_slurm.operations import orders
 from remote_slurm.operations.advisor import Advisor
@@ -111,20 +111,12 @@ def carrying_on(work: str) -> Iterator[None]:
     """Work that the cluster does not let us finish stays on record, and is taken up again."""
     try:
         yield
-    except (NeverRan, OutcomeUnknown, UnreadableReply) as error:
+    except NO_ANSWER as error:
         log.error(f"{work} failed", verdict=type(error).__name__, problem=str(error))
 
 
 def recovery_for(config: Config, store: Store, connection: Connection, *, acting: bool) -> Recovery:
     restarter = restarter_for(connection) if acting else None
-    read = connection.transport.read if connection.transport else None
-    return Recovery(config, store, connection.observer, read, clock_of(connection), restarter)
-
-
-def clock_of(connection: Connection) -> Clock:
-    """The cluster's clock, or ours if there is no shell to ask."""
-
-    async def own() -> float:
-        return time.time()
-
-    return connection.transport.clock if connection.transport else own
+    return Recovery(
+        config, store, connection.observer, connection.read, connection.clock, restarter
+    )

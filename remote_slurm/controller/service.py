@@ -37,8 +37,7 @@ class Controller:
         self._acting_through = connection if acting else None
         self._tracker = Tracker(config.controller, store, observer)
         self._backfill = Backfill(config.controller, store, observer)
-        read = connection.transport.read if connection.transport else None
-        self._discovery = Discovery(config, store, observer, read)
+        self._discovery = Discovery(config, store, observer, connection.read)
         self._recovery = recovery_for(config, store, connection, acting=acting)
         self._publisher = Publisher(config, store)
         self._site_expires = 0.0

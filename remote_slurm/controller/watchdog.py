@@ -13,7 +13,7 @@ from remote_slurm.cluster.observer import Observer
 from remote_slurm.cluster.restarter import Restarter, restarter_for
 from remote_slurm.config.settings import Config
 from remote_slurm.controller.notify import notify
-from remote_slurm.controller.recovery import Clock, carrying_on, clock_of
+from remote_slurm.controller.recovery import Clock, carrying_on
 from remote_slurm.model.restart import Report, Task
 from remote_slurm.operations import orders
 from remote_slurm.operations.orders import INTENTS, Errand
@@ -90,7 +90,7 @@ async def run_watchdog(config: Config, *, acting: bool, once: bool) -> None:
     with open_store(config) as store, store.alone("watchdog"):
         async with open_connection(config) as connection:
             restarter = restarter_for(connection) if acting else None
-            watchdog = Watchdog(config, store, connection.observer, clock_of(connection), restarter)
+            watchdog = Watchdog(config, store, connection.observer, connection.clock, restarter)
             if once:
                 await watchdog.round()
                 return

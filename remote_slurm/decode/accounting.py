@@ -16,13 +16,7 @@ def table(release: str) -> text.Table:
 
 
 def allocations(data: bytes, table: text.Table, cluster: str) -> list[Accounted | SetAside]:
-    return [
-        _allocation(
-            dict(zip(table.fields, (field.decode(errors="replace") for field in row), strict=True)),
-            cluster,
-        )
-        for row in table.sacct_rows(data)
-    ]
+    return [_allocation(row, cluster) for row in table.sacct_records(data)]
 
 
 def _allocation(row: dict[str, str], cluster: str) -> Accounted | SetAside:

@@ -127,7 +127,6 @@ def _detail(job: Fields, id: str, release: str, cluster: str) -> JobDetail:
         dependency=job.text("dependency"),
         excluded_nodes=hostlist.expand(job.text("excluded_nodes")),
         required_nodes=hostlist.expand(job.text("required_nodes")),
-        node_count=job.triple("node_count"),
         work_dir=job.get("current_working_directory", str),
         stdout=job.get("stdout_expanded" if release >= "25.05" else "standard_output", str),
         stderr=job.get("stderr_expanded" if release >= "25.05" else "standard_error", str),

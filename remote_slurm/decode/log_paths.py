@@ -11,7 +11,6 @@ from remote_slurm.decode import file_patterns, states, submit_line, text
 from remote_slurm.decode.file_patterns import Writer
 from remote_slurm.decode.job_json import accounted_id
 from remote_slurm.decode.reply import Fields
-from remote_slurm.model import hostlist
 from remote_slurm.model.attempt import Attempt
 from remote_slurm.model.job_id import JobId
 from remote_slurm.model.records import JobDetail
@@ -98,12 +97,7 @@ def queued_parent(detail: JobDetail, release: str) -> Paths:
     else:
         path = detail.stdout.replace("(null)", job.user) if release == "25.05" else detail.stdout
         pattern = path.replace("%", "%%")
-    return _readable(file_patterns.files(pattern, writer))
-
-
-def _readable(paths: Iterable[str]) -> Paths:
-    """As all text is published: with U+FFFD for bytes that are not UTF-8."""
-    return tuple(path.encode(errors="surrogateescape").decode(errors="replace") for path in paths)
+    return tuple(map(text.readable, file_patterns.files(pattern, writer)))
 
 
 def _with_step(steps: dict[int, Paths | None], number: int, paths: Paths | None) -> None:
@@ -123,7 +117,7 @@ def from_json(jobs: Iterable[Fields]) -> dict[Identity, Logs]:
                 job_name=job.text("name"),
                 restarts=job.get("restart_cnt", int),
                 folder=job.text("working_directory"),
-                nodes=_nodes(job.text("nodes")),
+                nodes=states.hosts(job.text("nodes")),
             )
             key = writer.job_id, writer.user, job.get("time.submission", int)
             found[key] = _json_logs(job, writer)
@@ -136,7 +130,7 @@ def _json_logs(job: Fields, writer: Writer) -> Logs:
         if numbered := _STEP.fullmatch(step.text("step.id")):
             paths = None
             with suppress(ValueError):
-                nodes, tasks = _nodes(step.text("nodes.range")), step.get("tasks.count", int)
+                nodes, tasks = states.hosts(step.text("nodes.range")), step.get("tasks.count", int)
                 own = evolve(writer, step=int(numbered[1]), nodes=nodes, tasks=tasks)
                 paths = _expanded(step, "step.stdout", own)
             _with_step(steps, int(numbered[1]), paths)
@@ -169,13 +163,9 @@ def table(release: str) -> text.Table:
 
 def from_text(data: bytes, table: text.Table) -> dict[Identity, Logs]:
     """From sacct's text. A job whose own values are at fault is left out."""
-    rows = [
-        dict(zip(table.fields, (field.decode(errors="replace") for field in row), strict=True))
-        for row in table.sacct_rows(data)
-    ]
     # Each attempt has its own DBIndex, while its steps count from 0 again.
     groups: dict[tuple[str, str], list[dict[str, str]]] = defaultdict(list)
-    for row in rows:
+    for row in table.sacct_records(data):
         groups[re.split("[.+]", row["JobIDRaw"])[0], row["DBIndex"]].append(row)
     return dict(logs for group in groups.values() for logs in _text_logs(group))
 
@@ -189,7 +179,7 @@ def _text_logs(rows: list[dict[str, str]]) -> Iterator[tuple[Identity, Logs]]:
             user=job["User"],
             job_name=job["JobName"],
             folder=job["WorkDir"],
-            nodes=_nodes(job["NodeList"]),
+            nodes=states.hosts(job["NodeList"]),
         )
         steps: dict[int, Paths | None] = {}
         for row in rows:
@@ -231,12 +221,8 @@ def _text_step(step: dict[str, str], writer: Writer, component: int) -> Paths | 
         own = evolve(
             writer,
             folder=file_patterns.absolute(options.folder or "", writer.folder),
-            nodes=_nodes(step["NodeList"]),
+            nodes=states.hosts(step["NodeList"]),
             tasks=text.number("NTasks", step["NTasks"]),
         )
         return file_patterns.files(options.output or "", own)
     return None
-
-
-def _nodes(hosts: str) -> tuple[str, ...]:
-    return () if hosts == "None assigned" else hostlist.expand(hosts)

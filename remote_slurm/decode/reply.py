@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from remote_slurm.decode import releases
 from remote_slurm.decode.releases import Keys, Kind
+from remote_slurm.decode.text import readable
 from remote_slurm.model.errors import Unavailable, UnreadableReply
 
 T = TypeVar("T")
@@ -95,7 +96,7 @@ class Fields:
 
     def text(self, path: str) -> str:
         """With U+FFFD for bytes that are not UTF-8. `get` keeps them, as a path needs."""
-        return self.get(path, str).encode(errors="surrogateescape").decode(errors="replace")
+        return readable(self.get(path, str))
 
     def texts(self, path: str) -> list[str]:
         if not all(type(item) is str for item in self.get(path, list)):

@@ -115,6 +115,10 @@ def job_id(text: str) -> JobId:
         raise ValueError(error) from None
 
 
+def hosts(text: str) -> tuple[str, ...]:
+    return () if text == "None assigned" else hostlist.expand(text)
+
+
 def attempt(
     *,
     cluster: str,
@@ -137,10 +141,10 @@ def attempt(
 ) -> Attempt:
     """`times` are submit, start and end. Raises ValueError for values that Slurm does not write."""
     submit, start, end = times
-    hosts = () if nodes == "None assigned" else hostlist.expand(nodes)
+    used = hosts(nodes)
     at_once = not restarts and (end or 0) - (submit or 0) <= 2
     word, state, cause, code, signal = _outcome(
-        flags, exit, reason, bool(hosts), at_once, from_accounting
+        flags, exit, reason, bool(used), at_once, from_accounting
     )
     waiting = state is State.PENDING
     if not 0 <= restarts < 2**16:
@@ -148,8 +152,8 @@ def attempt(
     # A requeue raises the count at once, but the submit time and the nodes stay those of the
     # attempt before until that one has been cleaned up.
     if restarts and (word in ENDING or (waiting and "COMPLETING" in flags)):
-        submit, hosts, state = None, (), state if waiting else State.UNKNOWN
-    ran = bool(hosts) and not waiting
+        submit, used, state = None, (), state if waiting else State.UNKNOWN
+    ran = bool(used) and not waiting
     return Attempt(
         cluster=cluster,
         job_id=job_id(id),
@@ -170,7 +174,7 @@ def attempt(
         ended_at=_moment(end) if state.is_final else None,
         partition=partition or None,
         account=account or None,
-        nodes=hosts if ran else None,
+        nodes=used if ran else None,
         failed_node=failed_node if failed_node and cause is Cause.NODE_FAILURE else None,
         cpus=resources.cpus,
         memory_mb=resources.memory_mb,

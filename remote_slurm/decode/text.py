@@ -60,6 +60,12 @@ class Table:
             raise UnreadableReply(f"sacct printed {first[:200]!r}, which is not a whole row")
         return rows
 
+    def sacct_records(self, data: bytes) -> list[dict[str, str]]:
+        return [
+            dict(zip(self.fields, (field.decode(errors="replace") for field in row), strict=True))
+            for row in self.sacct_rows(data)
+        ]
+
 
 def number(field: str, text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) <= 20):
@@ -79,3 +85,8 @@ def exit_status(text: str) -> tuple[int, int]:
     if not (found := re.fullmatch("([0-9]{1,3}):([0-9]{1,3})", text)):
         raise ValueError(f"the exit code is {text!r:.40}, not CODE:SIGNAL")
     return int(found[1]), int(found[2])
+
+
+def readable(text: str) -> str:
+    """As all text is published: with U+FFFD for bytes that are not UTF-8."""
+    return text.encode(errors="surrogateescape").decode(errors="replace")

@@ -1,6 +1,5 @@
 """What a check reports."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 from attrs import frozen
@@ -37,9 +36,3 @@ class Place:
 
     def warning(self, problem: str, fix: str) -> Finding:
         return self.finding("warning", problem, fix)
-
-
-def some(names: Sequence[str], most: int = 4) -> str:
-    """The first few of a list that may be long."""
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from attrs import evolve, frozen
 
 from remote_slurm.gres.entries import entries
-from remote_slurm.gres.findings import Finding, Place, some
+from remote_slurm.gres.findings import Finding, Place
 from remote_slurm.model.errors import UnreadableReply
+from remote_slurm.model.lists import some
 from remote_slurm.model.records import Node
 
 _OUT_OF_SERVICE = frozenset(

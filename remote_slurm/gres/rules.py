@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from remote_slurm.gres.entries import SHARED, Entry
-from remote_slurm.gres.findings import Finding, some
+from remote_slurm.gres.findings import Finding
 from remote_slurm.gres.records import Record, nameless
 from remote_slurm.gres.settings import Setting
+from remote_slurm.model.lists import some
 
 
 class NodeRecords:

@@ -64,3 +64,7 @@ class UnsupportedRelease(UnreadableReply):
 
 class StoreError(RemoteSlurmError):
     """The store cannot be used: it is locked, full, damaged, or newer than this program."""
+
+
+NO_ANSWER = (NeverRan, OutcomeUnknown, UnreadableReply)
+"""All the ways in which a query can fail."""

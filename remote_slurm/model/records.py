@@ -44,7 +44,6 @@ class JobDetail:
     dependency: str
     excluded_nodes: tuple[str, ...]
     required_nodes: tuple[str, ...]
-    node_count: int | None
     work_dir: str
     stdout: str
     """Expanded as far as this release expands it; may be empty."""

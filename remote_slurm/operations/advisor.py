@@ -9,9 +9,10 @@ from remote_slurm.cluster.observer import Observer
 from remote_slurm.config.settings import Config
 from remote_slurm.model.advice import Action, Advice, Evidence, Status
 from remote_slurm.model.attempt import Attempt, AttemptKey
-from remote_slurm.model.errors import NeverRan, OutcomeUnknown, UnreadableReply
+from remote_slurm.model.errors import NO_ANSWER
 from remote_slurm.model.records import JobDetail, Node, Site
-from remote_slurm.operations.cases import Case, close_case, successor_of
+from remote_slurm.operations import submit_comment
+from remote_slurm.operations.cases import Case, close_case
 from remote_slurm.operations.evidence import Details, Inspector, details_of
 from remote_slurm.operations.watch import WATCHES
 from remote_slurm.recovery import nodes, site, steps
@@ -112,11 +113,10 @@ class Advisor:
     def _decide(
         self, attempt: Attempt, policy: Policy, evidence: Evidence, now: float, details: Details
     ) -> Advice:
-        before = "job_id = ? AND incarnation = ? AND attempt < ? ORDER BY attempt"
         detail = details.get(attempt.job_id)
         decided = decide(
             policy,
-            [*attempts.select(self.store, before, attempt.key), attempt],
+            [*attempts.before(self.store, attempt.key), attempt],
             advice.before(self.store, attempt.key),
             evidence,
             self.config.recovery,
@@ -134,6 +134,8 @@ class Advisor:
             return
         advice.save(self.store, decided)
         appends = policy.log_file_paths_shared_across_attempts or site.appends_to_logs(self.cluster)
+        # Our own submit opens the log of a job with a policy for appending.
+        appends = appends or bool(submit_comment.tokens(attempt.comment))
         truncates = decided.action is Action.RESTART and decided.rule != steps.STEER and not appends
         close_case(self.store, attempt, _TRUNCATION if truncates else None)
 
@@ -144,8 +146,7 @@ class Advisor:
         settings = self.config.recovery.bad_nodes
         if not ended or not settings.max_excluded:
             return {}, []
-        recent = "state = 'failed' AND ended_at > ? ORDER BY ended_at DESC LIMIT 1000"
-        failures = attempts.select(self.store, recent, [now - settings.window])
+        failures = attempts.failed_since(self.store, now - settings.window, 1000)
         suspected = nodes.suspects(failures, settings.failed_jobs)
         unlucky = [
             attempt
@@ -154,7 +155,7 @@ class Advisor:
         ]
         try:
             known = await self.observer.nodes() if unlucky else []
-        except (NeverRan, OutcomeUnknown, UnreadableReply):
+        except NO_ANSWER:
             return {}, []
         return {a.key: nodes.blamed(a, suspected, known) for a in unlucky}, known
 
@@ -176,10 +177,12 @@ class Advisor:
     def _is_slurms(self, attempt: Attempt) -> bool:
         """Whether the job has been requeued, and not by an eager hold of ours."""
         key = attempt.key
-        return successor_of(self.store, key) is not None and advice.get(self.store, key) is None
+        return (
+            attempts.successor(self.store, key) is not None and advice.get(self.store, key) is None
+        )
 
     def _can_be_helped(self, attempt: Attempt, now: float) -> bool:
-        latest = successor_of(self.store, attempt.key) or attempt
+        latest = attempts.successor(self.store, attempt.key) or attempt
         age = now - attempt.ended_at.timestamp() if attempt.ended_at else 0
         fresh = age <= self.config.recovery.advice_lifetime or latest is not attempt
         return fresh and attempts.is_in_queue(self.store, latest.key)

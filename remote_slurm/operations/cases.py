@@ -4,7 +4,7 @@ from attrs import frozen
 
 from remote_slurm.config.settings import Config
 from remote_slurm.model.advice import Action, Status
-from remote_slurm.model.attempt import Attempt, AttemptKey, Block, Cause, State
+from remote_slurm.model.attempt import Attempt, Block, Cause, State
 from remote_slurm.model.records import Site
 from remote_slurm.model.restart import Intent
 from remote_slurm.operations.orders import INTENTS
@@ -23,11 +23,6 @@ _PAGE = 1000
 _MOST_CASES = 500
 
 Case = tuple[Attempt, Policy]
-
-
-def successor_of(store: Store, key: AttemptKey) -> Attempt | None:
-    later = "job_id = ? AND incarnation = ? AND attempt > ? ORDER BY attempt DESC LIMIT 1"
-    return next(iter(attempts.select(store, later, key)), None)
 
 
 def close_case(store: Store, attempt: Attempt, message: str | None) -> None:
@@ -101,7 +96,9 @@ class Intake:
         # The attempt was thought to hang. Unless we ended it, its real end is decided afresh.
         intent = INTENTS.get(self.store, attempt.key) or Intent()
         cancelling = intent.acted and before.action is Action.STOP
-        return bool(cancelling or _was_requeued(attempt) or successor_of(self.store, attempt.key))
+        return bool(
+            cancelling or _was_requeued(attempt) or attempts.successor(self.store, attempt.key)
+        )
 
     def _needs_no_advice(self, attempt: Attempt, cluster: Site, clock_ahead: float) -> str | None:
         if advice.get(self.store, attempt.key):
@@ -109,11 +106,12 @@ class Intake:
         what = f"the attempt {ending(attempt)}"
         if attempt.state is State.CANCELLED or stops.covers(self.store, attempt.key, clock_ahead):
             return f"{what}, but the job was cancelled, so it is not recovered"
-        successor = successor_of(self.store, attempt.key)
+        successor = attempts.successor(self.store, attempt.key)
         if successor and _can_be_steered(attempt, successor):
             return None
         if successor or _was_requeued(attempt):
-            return f"{what}. Slurm or a person has requeued the job, so we do not"
+            how = "" if attempt.cause is Cause.REQUEUED else f"{what}. "
+            return f"{how}Slurm or a person has requeued the job, so we do not"
         if setting := site.requeues_by_itself(cluster, attempt):
             return f"{what}. Slurm requeues the job by itself, under {setting}"
         return None

@@ -16,6 +16,7 @@ from remote_slurm.recovery import dependencies
 from remote_slurm.recovery.gates import outside_allowlists
 from remote_slurm.store import attempts, events, stops
 from remote_slurm.store.database import Store
+from remote_slurm.store.filters import Filter
 from remote_slurm.store.recovery_records import Records
 from remote_slurm.transport.base import Read
 
@@ -93,7 +94,7 @@ def _broken(
 async def _unfinished(store: Store, observer: Observer, task: Attempt) -> list[JobId]:
     """The restarted task, and those of its array that are not known to have succeeded."""
     base = task.job_id.base
-    stored = attempts.select(store, "base = ? ORDER BY incarnation, attempt", [base])
+    stored = attempts.listed(store, Filter(job=JobId(base)))
     latest = {one.job_id: one for one in stored if one.user == task.user}
     has_accounting = (await observer.site()).has_accounting
     found = await survey.attempts_of(observer, [JobId(base)], need_accounting=has_accounting)

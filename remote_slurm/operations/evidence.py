@@ -12,8 +12,9 @@ from remote_slurm.cluster.observer import Observer
 from remote_slurm.decode.log_paths import queued_parent
 from remote_slurm.model.advice import Evidence
 from remote_slurm.model.attempt import Attempt, AttemptKey
-from remote_slurm.model.errors import NeverRan, OutcomeUnknown, UnreadableReply
+from remote_slurm.model.errors import NO_ANSWER
 from remote_slurm.model.job_id import JobId
+from remote_slurm.model.lists import batched
 from remote_slurm.model.records import JobDetail
 from remote_slurm.recovery import evidence, patterns
 from remote_slurm.recovery.evidence import Tail
@@ -41,6 +42,10 @@ class KeptTails:
     @property
     def tails(self) -> list[Tail]:
         return [Tail(path=p, size=size, data=base64.b64decode(data)) for p, size, data in self.logs]
+
+    @property
+    def text(self) -> str:
+        return "".join(tail.data.decode(errors="replace") for tail in self.tails)
 
 
 TAILS = Records("tails", KeptTails)
@@ -70,8 +75,8 @@ class Inspector:
         by_pattern = any(policy.checkpoint and policy.checkpoint.log_pattern for _, policy in ended)
         size = _BATCH_BYTES // (MOST_LOGS * (CHECKPOINT_BYTES if by_pattern else TAIL_BYTES))
         found: dict[AttemptKey, Evidence] = {}
-        for start in range(0, len(ended), size):
-            found |= await self._inspect(ended[start : start + size], details)
+        for batch in batched(ended, size):
+            found |= await self._inspect(batch, details)
         return found
 
     async def _inspect(
@@ -164,10 +169,8 @@ class Inspector:
         if self.read is None:
             return dict.fromkeys(wanted, Unread("cannot be read without a shell on the login node"))
         found: dict[Wanted, Piece | Unread] = dict.fromkeys(wanted, Unread("was not read in time"))
-        distinct = list(found)
-        with suppress(NeverRan, OutcomeUnknown, UnreadableReply):
-            for start in range(0, len(distinct), _BATCH_FILES):
-                some = distinct[start : start + _BATCH_FILES]
+        with suppress(*NO_ANSWER):
+            for some in batched(list(found), _BATCH_FILES):
                 answers = await read_files(self.read, some, _READ_SECONDS)
                 found.update(zip(some, answers, strict=True))
         return found

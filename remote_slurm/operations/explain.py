@@ -8,11 +8,13 @@ from attrs import frozen
 from remote_slurm.model.advice import Action, Advice, Evidence, Status
 from remote_slurm.model.attempt import Attempt, State
 from remote_slurm.model.job_id import JobId
+from remote_slurm.model.lists import some
 from remote_slurm.operations.evidence import TAILS
 from remote_slurm.recovery import steps
 from remote_slurm.recovery.decide import ending
+from remote_slurm.recovery.nodes import NODE_CAUSES
 from remote_slurm.recovery.policy import Invalid, read_policy
-from remote_slurm.store import advice, attempts, stops
+from remote_slurm.store import advice, attempts, events, stops
 from remote_slurm.store.database import Store
 from remote_slurm.store.filters import Filter
 
@@ -50,13 +52,15 @@ def _chapter(store: Store, attempt: Attempt, *, last: bool) -> Chapter:
     lines = list(_standing(store, attempt)) if last else []
     if decided:
         lines += [("evidence", words) for words in _evidence(decided.evidence)]
+        lines += [("evidence", _suspicion(attempt, node)) for node in decided.excludes]
         lines += [("rule", f"{decided.rule}: {decided.reason}"), ("advice", _advice(decided))]
     lines += _audit(store, attempt)
     if decided:
-        lines += [("result", _result(decided)), ("budget", _budget(decided))]
+        lines.append(("result", _result(decided)))
+        if decided.rule != "auto_resume_mode":
+            lines.append(("budget", _budget(decided)))
     kept = TAILS.get(store, attempt.key)
-    tails = [tail.data.decode(errors="replace") for tail in kept.tails] if kept else []
-    where = f" on {_some(attempt.nodes)}" if attempt.nodes else ""
+    where = f" on {some(attempt.nodes)}" if attempt.nodes else ""
     state = ending(attempt) if attempt.state.is_final else f"is {attempt.state}"
     return Chapter(
         job_id=attempt.job_id,
@@ -64,7 +68,7 @@ def _chapter(store: Store, attempt: Attempt, *, last: bool) -> Chapter:
         summary=f"{state}{where}",
         lines=tuple(lines),
         advice=decided,
-        log_tail="".join(tails) or None,
+        log_tail=(kept.text if kept else None) or None,
     )
 
 
@@ -104,22 +108,24 @@ def _evidence(evidence: Evidence) -> Iterator[str]:
         yield evidence.problem
 
 
+def _suspicion(attempt: Attempt, node: str) -> str:
+    if node == attempt.failed_node or (attempt.cause in NODE_CAUSES and attempt.nodes == (node,)):
+        return f"the node {node} failed"
+    down = " is down, or" * (attempt.cause in NODE_CAUSES)
+    return f"the node {node}{down} has lately had several different jobs fail on it"
+
+
 def _advice(decided: Advice) -> str:
     if decided.action is Action.STOP:
         return "stop, and cancel the hung job" if decided.is_for_hang else "stop"
     if decided.rule == steps.STEER:
-        return f"keep the requeued job away from {_some(decided.excludes)}"
+        return f"keep the requeued job away from {some(decided.excludes)}"
     wait = f" after a back-off of {decided.backoff_seconds:g} s" if decided.backoff_seconds else ""
-    return f"restart{wait}" + (f", away from {_some(decided.excludes)}" if decided.excludes else "")
+    return f"restart{wait}" + (f", away from {some(decided.excludes)}" if decided.excludes else "")
 
 
 def _audit(store: Store, attempt: Attempt) -> list[tuple[str, str]]:
-    rows = store.execute(
-        "SELECT type, json_extract(data, '$.message') FROM events "
-        f"WHERE base = ? AND job_id = ? AND incarnation = ? AND attempt = ? AND type IN {_TOLD} "
-        "ORDER BY sequence",
-        [attempt.job_id.base, *attempt.key],
-    )
+    rows = events.messages(store, attempt.key, _TOLD)
     headings = {"recovery.verdict": "action", "watchdog.overdue": "watchdog"}
     return [(headings.get(type, "note"), message) for (type, message), _ in groupby(rows)]
 
@@ -138,7 +144,3 @@ def _budget(decided: Advice) -> str:
         return f"{left} after this one"
     free = decided.action is Action.RESTART and not decided.spends
     return f"{left}; this spends none" if free else left
-
-
-def _some(nodes: tuple[str, ...]) -> str:
-    return ", ".join(nodes[:4]) + (f" and {len(nodes) - 4} more" if nodes[4:] else "")

@@ -17,6 +17,7 @@ from remote_slurm.model.records import Node
 from remote_slurm.model.spec import JobSpec, Submission
 from remote_slurm.operations import control, lookup
 from remote_slurm.operations.logs import Log
+from remote_slurm.operations.outcomes import Outcome, failure
 from remote_slurm.operations.submit import submit, submit_many
 from remote_slurm.operations.wait import Watch, changes
 from remote_slurm.recovery.policy import label
@@ -46,8 +47,8 @@ def _targets(jobs: Jobs) -> lookup.Targets:
     return dict(map(_target, cast(Iterable[Job], [jobs] if one else jobs)))
 
 
-def _attempts(outcomes: list[control.Outcome]) -> list[Attempt]:
-    if error := control.failure(outcomes):
+def _attempts(outcomes: list[Outcome]) -> list[Attempt]:
+    if error := failure(outcomes):
         raise error
     return lookup.flattened(outcome.attempts for outcome in outcomes)
 
@@ -82,13 +83,9 @@ class Cluster:
 
     async def attempts(self, job: Job) -> list[Attempt]:
         """Every attempt of a job, oldest first, with its log paths."""
-        id, earlier = _target(job)
-        histories = await survey.attempts_of(self._observer, [id])
-        latest = {part: attempts[-1] for part, attempts in histories.items() if attempts}
-        parts = lookup.sort_out({id: earlier}, latest)[id]
-        found = [label(attempt) for part in parts for attempt in histories[part.job_id]]
-        transport = self._connection.transport
-        return await with_log_paths(self._observer, transport.read if transport else None, found)
+        parts = await lookup.histories(self._observer, *_target(job))
+        found = [label(attempt) for part in parts for attempt in part]
+        return await with_log_paths(self._observer, self._connection.read, found)
 
     async def nodes(self) -> list[Node]:
         """The nodes, with their CPUs, memory and GRES."""

@@ -6,7 +6,6 @@ from contextlib import nullcontext, suppress
 import trio
 from attrs import define, frozen
 
-from remote_slurm.cluster import survey
 from remote_slurm.cluster.connection import Connection
 from remote_slurm.cluster.files import Piece, Unread, Wanted, read_files
 from remote_slurm.cluster.log_paths import log_paths
@@ -116,14 +115,12 @@ class Log:
     async def _choose(self, since: int | None) -> list[Attempt]:
         """The attempt that is meant, or else all that have started from `since` on."""
         job = self._job
-        histories = await survey.attempts_of(self._connection.observer, [job])
-        latest = {id: attempts[-1] for id, attempts in histories.items() if attempts}
-        found = lookup.sort_out({job: self._earlier}, latest)[job]
-        if not found:
-            raise RemoteSlurmError(f"neither the queue nor accounting shows this job {job}.")
-        if lookup.is_whole_array(job, found):
+        parts = await lookup.histories(self._connection.observer, job, self._earlier)
+        if not parts:
+            raise RemoteSlurmError(f"neither the queue nor accounting shows job {job}.")
+        if lookup.is_whole_array(job, parts[0]):
             raise UsageError(f"job {job} is an array. Name one task, as in {job.base}_0.")
-        attempts = histories[min(found, key=lambda part: part.job_id.component or 0).job_id]
+        attempts = min(parts, key=lambda part: part[0].job_id.component or 0)
         started = [a for a in attempts if a.started_at and self._attempt in (None, a.attempt)]
         if started:
             return started[-1:] if since is None else [a for a in started if a.attempt >= since]

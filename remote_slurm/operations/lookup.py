@@ -48,8 +48,8 @@ async def remembered(observer: Observer, targets: Targets) -> Found:
     """What the queue and accounting know together. Raises Unavailable if accounting is down."""
     if not targets:
         return {}
-    histories = await survey.attempts_of(observer, targets.keys(), need_accounting=True)
-    found = sort_out(targets, {id: each[-1] for id, each in histories.items() if each})
+    known = await survey.attempts_of(observer, targets.keys(), need_accounting=True)
+    found = sort_out(targets, {id: each[-1] for id, each in known.items() if each})
     if superseded := {id: job for id, job in targets.items() if job and not found[id]}:
         rows = survey.whole(await observer.accounted(superseded.keys()))
         chains = history.chains(rows, await observer.site())
@@ -58,6 +58,13 @@ async def remembered(observer: Observer, targets: Targets) -> Found:
                 if attempts := history.numbered(chain, [job]):
                     found[id] = [history.past(attempts[-1])]
     return found
+
+
+async def histories(observer: Observer, id: JobId, earlier: Attempt | None) -> list[list[Attempt]]:
+    """For each task or component of one job, its attempts, oldest first."""
+    found = await survey.attempts_of(observer, [id])
+    latest = {part: attempts[-1] for part, attempts in found.items() if attempts}
+    return [found[part.job_id] for part in sort_out({id: earlier}, latest)[id]]
 
 
 def tasks_of(id: JobId, asked: JobId) -> set[int]:

@@ -9,7 +9,6 @@ from remote_slurm.model.advice import Action, Advice, Status
 from remote_slurm.model.attempt import Attempt, AttemptKey, Cause, State
 from remote_slurm.model.records import Site
 from remote_slurm.model.restart import Intent, Task
-from remote_slurm.operations.cases import successor_of
 from remote_slurm.operations.dependants import FOLLOW_UPS
 from remote_slurm.operations.orders import INTENTS, Errand, keep
 from remote_slurm.recovery import site, steps
@@ -53,7 +52,7 @@ class Settler:
         self, one: Advice, now: float, silences: Mapping[AttemptKey, int | None]
     ) -> steps.Situation:
         store = self.store
-        attempt, successor = attempts.get(store, one.key), successor_of(store, one.key)
+        attempt, successor = attempts.get(store, one.key), attempts.successor(store, one.key)
         assert attempt
         halted = None
         if not self.acting:

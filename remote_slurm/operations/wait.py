@@ -12,6 +12,7 @@ from remote_slurm.cluster.observer import Observer
 from remote_slurm.model.attempt import Attempt, State
 from remote_slurm.model.errors import NeverRan, OutcomeUnknown, Unavailable
 from remote_slurm.model.job_id import JobId
+from remote_slurm.model.lists import some
 from remote_slurm.model.records import Site
 from remote_slurm.operations import lookup
 from remote_slurm.operations.lookup import Targets
@@ -171,21 +172,17 @@ class Watch:
         return False
 
     def timed_out(self, timeout: float) -> OutcomeUnknown:
-        waiting = _listed([each.id for each in self._followed if not each.done])
+        waiting = some([each.id for each in self._followed if not each.done], 20, " ")
         outage = f"\nThe cluster does not answer: {self._outage}" if self._outage else ""
         return _Timeout(f"not seen to end within {timeout:g} s, and left alone: {waiting}{outage}")
 
 
 def _untold(lost: Sequence[_Followed]) -> OutcomeUnknown:
-    ids = _listed([each.id for each in lost])
+    ids = some([each.id for each in lost], 20, " ")
     text = f"neither the queue nor accounting tells how these jobs ended: {ids}"
     if any(each.tasks or each.id.task is not None for each in lost):
         text += "\nSlurm keeps no record of array tasks that are cancelled before they can start."
     return OutcomeUnknown(text)
-
-
-def _listed(ids: Sequence[JobId]) -> str:
-    return " ".join(ids[:20]) + (f" and {len(ids) - 20} more" if ids[20:] else "")
 
 
 async def changes(watch: Watch, timeout: float | None = None) -> AsyncIterator[Attempt]:

@@ -10,6 +10,8 @@ def summary(event: Event) -> str:
     if event.type.startswith("attempt."):
         facts = [f"{key}={data[key]}" for key in _TELLING if data.get(key)]
         return " ".join([f"{data['name']} ({data['user']}), attempt {data['attempt']}", *facts])
+    if event.type == "recovery.stop_recorded":
+        return "it was cancelled, and will not be restarted"
     if "rule" in data:
         return f"{data['action']} after attempt {data['attempt']}: {data['note'] or data['reason']}"
     return str(data.get("message") or data.get("problem") or "")

@@ -49,6 +49,26 @@ def last_of(store: Store, job_id: JobId, incarnation: int, count: int) -> list[A
     return select(store, last, [job_id, incarnation, count])[::-1]
 
 
+def before(store: Store, key: AttemptKey) -> list[Attempt]:
+    """The same job's earlier attempts, oldest first."""
+    return select(store, "job_id = ? AND incarnation = ? AND attempt < ? ORDER BY attempt", key)
+
+
+def successor(store: Store, key: AttemptKey) -> Attempt | None:
+    """The same job's latest attempt, if that is a later one."""
+    later = "job_id = ? AND incarnation = ? AND attempt > ? ORDER BY attempt DESC LIMIT 1"
+    return next(iter(select(store, later, key)), None)
+
+
+def has_base(store: Store, base: int) -> bool:
+    return bool(store.execute("SELECT 1 FROM attempts WHERE base = ? LIMIT 1", [base]))
+
+
+def failed_since(store: Store, moment: float, limit: int) -> list[Attempt]:
+    recent = "state = 'failed' AND ended_at > ? ORDER BY ended_at DESC LIMIT ?"
+    return select(store, recent, [moment, limit])
+
+
 def unstarted_near(store: Store, other: Attempt) -> list[Attempt]:
     """This user's unstarted records that may be the other one under a different id."""
     near = (
@@ -85,15 +105,15 @@ def listed(store: Store, only: Filter) -> Iterator[Attempt]:
 def save(store: Store, attempt: Attempt) -> None:
     """Store the attempt and its event, unless the store already says the same."""
     with store.transaction():
-        before = get(store, attempt.key)
-        if before == attempt:
+        old = get(store, attempt.key)
+        if old == attempt:
             return
         data = serial.dumps(attempt)
         # A waiting job's reason flickers between Priority and Resources, which is not news.
-        if before and changed(before, reason=attempt.reason) == attempt:
+        if old and changed(old, reason=attempt.reason) == attempt:
             store.execute(f"UPDATE attempts SET data = ? WHERE {_KEY}", [data, *attempt.key])
             return
-        change = "updated" if before and before.state == attempt.state else attempt.state
+        change = "updated" if old and old.state == attempt.state else attempt.state
         sequence = events.append_json(store, f"attempt.{change}", data, attempt)
         a = attempt
         times = [moment and moment.timestamp() for moment in (a.started_at, a.ended_at)]

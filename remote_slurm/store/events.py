@@ -2,26 +2,29 @@
 
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 
 from remote_slurm.model import serial
-from remote_slurm.model.attempt import Attempt
+from remote_slurm.model.attempt import Attempt, AttemptKey
 from remote_slurm.model.event import Event
+from remote_slurm.model.job_id import JobId
 from remote_slurm.store.database import Store
 from remote_slurm.store.filters import Filter
 
 _PAGE = 1000
 
 
-def append(store: Store, type: str, data: object, about: Attempt | None = None) -> int:
+def append(store: Store, type: str, data: object, about: Attempt | JobId | None = None) -> int:
     """Add an event within the caller's transaction, and return its sequence number."""
     return append_json(store, type, serial.dumps(data), about)
 
 
-def append_json(store: Store, type: str, data: str, about: Attempt | None) -> int:
+def append_json(store: Store, type: str, data: str, about: Attempt | JobId | None) -> int:
     columns: list[object] = [None] * 8
-    if a := about:
+    if isinstance(about, JobId):
+        columns[0], columns[3] = about, about.base
+    elif a := about:
         columns = [*a.key, a.job_id.base, a.user, a.workflow, a.partition, a.state]
     # A random id stays unique even when a store is restored and counts the same numbers again.
     store.execute(
@@ -57,6 +60,16 @@ def listed(store: Store, only: Filter | None = None, after: int = 0) -> Iterator
     while found := page(store, after, _PAGE, only):
         yield from found
         after = found[-1].sequence
+
+
+def messages(store: Store, key: AttemptKey, types: Collection[str]) -> list[tuple[str, str]]:
+    """The type and message of those of an attempt's events that have one of the types."""
+    rows = store.execute(
+        "SELECT type, json_extract(data, '$.message') FROM events "
+        "WHERE base = ? AND job_id = ? AND incarnation = ? AND attempt = ? ORDER BY sequence",
+        [key[0].base, *key],
+    )
+    return [row for row in rows if row[0] in types]
 
 
 def last_sequence(store: Store) -> int:

@@ -28,9 +28,6 @@ class Records(Generic[T]):
         row = [*key, self.kind, due, serial.dumps(record)]
         store.execute("INSERT OR REPLACE INTO recovery_records VALUES (?, ?, ?, ?, ?, ?)", row)
 
-    def drop(self, store: Store, key: AttemptKey) -> None:
-        store.execute(f"DELETE FROM recovery_records WHERE {_KEY}", [*key, self.kind])
-
     def due(self, store: Store, now: float, limit: int) -> list[tuple[AttemptKey, T]]:
         """Those that need attention by now, the longest overdue first."""
         rows = store.execute(

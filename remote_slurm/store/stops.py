@@ -16,8 +16,7 @@ def record(store: Store, job_id: JobId) -> None:
     with store.transaction():
         row = [job_id, job_id.base, time.time()]
         store.execute("INSERT OR REPLACE INTO stops VALUES (?, ?, ?)", row)
-        latest = "job_id = ? ORDER BY incarnation DESC, attempt DESC LIMIT 1"
-        about = next(iter(attempts.select(store, latest, [job_id])), None)
+        about = attempts.latest(store, job_id) or job_id
         events.append(store, "recovery.stop_recorded", {"job_id": job_id}, about)
 
 

@@ -9,8 +9,8 @@ from starlette.responses import Response
 
 from remote_slurm.model.advice import Action, Status
 from remote_slurm.model.attempt import State
+from remote_slurm.operations.status import age, read_status
 from remote_slurm.store import events, reports
-from remote_slurm.web.status import age, read_status
 from remote_slurm.web.visit import Visit
 
 _Samples = Mapping[tuple[str, ...], float]

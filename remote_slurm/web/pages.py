@@ -76,7 +76,7 @@ def _overview(visit: Visit) -> Response:
         only=Filter(since=start), action=Action.RESTART, status=Status.CONVERGED, limit=_FEW
     )
     recovered = [
-        (attempts.get(store, a.key), attempts.history(store, a.job_id)[-1], a)
+        (attempts.get(store, a.key), attempts.latest(store, a.job_id), a)
         for a in sorted(listings.advice(store, restarts).items, key=_decided, reverse=True)
     ]
     columns = charts.columns(ended, since, window.period, window.columns)
@@ -117,7 +117,7 @@ def _job(visit: Visit) -> Response:
     store, job_id = visit.store, JobId(visit.request.path_params["job_id"])
     every = attempts.history(store, job_id)
     if not every:
-        if job_id.isdigit() and attempts.select(store, "base = ? LIMIT 1", [job_id.base]):
+        if job_id.isdigit() and attempts.has_base(store, job_id.base):
             return RedirectResponse(f"/jobs?job={job_id}")
         raise HTTPException(404, f"the store has no job {job_id}")
     chosen = visit.request.query_params.get("incarnation") or str(every[-1].incarnation)
@@ -139,8 +139,7 @@ def _job(visit: Visit) -> Response:
 def _tail(store: Store, attempt: Attempt) -> str:
     """The last lines of the logs that recovery saved before a restart."""
     kept = TAILS.get(store, attempt.key)
-    text = "".join(tail.data.decode(errors="replace") for tail in kept.tails) if kept else ""
-    return "\n".join(last_lines(text))
+    return "\n".join(last_lines(kept.text)) if kept else ""
 
 
 def _nodes(visit: Visit) -> Response:

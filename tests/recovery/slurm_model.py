@@ -255,7 +255,6 @@ class ModelObserver:
             dependency="",
             excluded_nodes=tuple(filter(None, job.excluded.split(","))),
             required_nodes=(),
-            node_count=1,
             work_dir="/work",
             stdout=f"/work/{job.id}.out",
             stderr="",

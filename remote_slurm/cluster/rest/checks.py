@@ -5,11 +5,10 @@ from collections.abc import AsyncIterator
 from typing import Literal
 
 from remote_slurm.cluster.connection import Connection
+from remote_slurm.cluster.observer import NO_SUCH_JOB
 from remote_slurm.cluster.rest.controls import FIRST_WITH_CHANGES
-from remote_slurm.cluster.rest.observer import NO_SUCH_JOB
 from remote_slurm.decode import releases
 from remote_slurm.model.errors import RemoteSlurmError
-from remote_slurm.model.job_id import JobId
 from remote_slurm.transport.base import Command
 
 Check = tuple[str, Literal["ok", "warning", "error"], str]
@@ -59,7 +58,7 @@ async def checks(connection: Connection) -> AsyncIterator[Check]:
 
     name, without = "accounting", "Jobs are followed from the queue alone."
     try:
-        await observer.accounted([JobId(NO_SUCH_JOB)])
+        await observer.accounted([NO_SUCH_JOB])
     except RemoteSlurmError as error:
         yield name, "warning", f"{error}\n{without}"
     else:

@@ -5,12 +5,13 @@ from functools import partial
 
 from remote_slurm.cluster.connection import Connection
 from remote_slurm.cluster.controls import CliControls, Complaint, Complaints, Recipients
+from remote_slurm.cluster.observer import NO_SUCH_JOB
 from remote_slurm.cluster.rest.client import Query
-from remote_slurm.cluster.rest.observer import NO_SUCH_JOB
 from remote_slurm.decode import messages, releases, rest
 from remote_slurm.model.attempt import Attempt
 from remote_slurm.model.errors import NeverRan, OutcomeUnknown, Refused, UnreadableReply
 from remote_slurm.model.job_id import JobId, matcher
+from remote_slurm.model.lists import batched
 from remote_slurm.model.records import JobDetail
 
 FIRST_WITH_CHANGES = "24.05"
@@ -65,7 +66,7 @@ class RestControls:
         async def send(some: Sequence[JobId]) -> Complaints:
             # With no ids this request means every job, so they are not put in a body, which a
             # proxy may drop from a DELETE. One id alone in a query is not taken for a list.
-            jobs = {"jobs": [*some, str(NO_SUCH_JOB)]}
+            jobs = {"jobs": [*some, NO_SUCH_JOB]}
             reply = await self._client.change("DELETE", f"{prefix}/jobs", {**jobs, **query})
             complaints: Complaints = {}
             for problem in rest.signal_problems(reply):
@@ -75,7 +76,7 @@ class RestControls:
                     complaints |= dict.fromkeys(named, verdict)
             return complaints
 
-        groups = [ids[i : i + _IDS_A_REQUEST] for i in range(0, len(ids), _IDS_A_REQUEST)]
+        groups = batched(ids, _IDS_A_REQUEST)
         return await _in_turn([(group, partial(send, group)) for group in groups])
 
     async def hold(self, ids: Sequence[JobId]) -> Complaints:

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 import trio
 from attrs import evolve
 
-from remote_slurm.cluster.cli_observer import output_of
 from remote_slurm.cluster.environment import query
+from remote_slurm.cluster.observer import NO_SUCH_JOB
+from remote_slurm.cluster.replies import ask
 from remote_slurm.cluster.rest.client import Query, RestClient
 from remote_slurm.cluster.rest.wire import CONNECTIONS
 from remote_slurm.decode import job_json, nodes, releases, reply, rest, site
@@ -24,14 +25,13 @@ from remote_slurm.model.errors import (
     UnsupportedRelease,
 )
 from remote_slurm.model.job_id import JobId, matcher
+from remote_slurm.model.lists import batched
 from remote_slurm.model.records import Accounted, Census, JobDetail, Node, SetAside, Site
 
 T = TypeVar("T")
 Decode = Callable[[bytes, str], list[T]]
 Request = tuple[str, Query | None]
 
-# Above the highest id that Slurm gives out.
-NO_SUCH_JOB = 67108863
 _IDS_A_QUERY = 200
 _ENDED = (
     *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"),
@@ -57,9 +57,8 @@ class RestObserver:
             if self._read_shell:
                 # The API does not tell the cluster's settings, and we can observe without them.
                 with suppress(NeverRan, OutcomeUnknown):
-                    command = query("scontrol", "show", "config")
-                    (done,) = await self._read_shell([command], None)
-                    found = site.site(output_of(command, done), found.version)
+                    settings = await ask(self._read_shell, query("scontrol", "show", "config"))
+                    found = site.site(settings, found.version)
             self._site = evolve(found, has_accounting=accounting and found.has_accounting)
         return self._site
 
@@ -247,7 +246,7 @@ def _spelled_for(release: str, parameters: Query) -> list[Request]:
 
 def _by_id(ids: Iterable[JobId]) -> list[Query]:
     names = sorted({str(id.base if id.task is None else id) for id in ids})
-    return [{"step": names[i : i + _IDS_A_QUERY]} for i in range(0, len(names), _IDS_A_QUERY)]
+    return [{"step": some} for some in batched(names, _IDS_A_QUERY)]
 
 
 def _spelled_out(

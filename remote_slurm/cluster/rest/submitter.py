@@ -1,7 +1,7 @@
 """The steps of a submission, through slurmrestd, with the login node for what the API lacks."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -11,10 +11,10 @@ from remote_slurm.cluster.controls import Complaints
 from remote_slurm.cluster.environment import submission
 from remote_slurm.cluster.rest.client import UNKNOWN_USER, Failed
 from remote_slurm.cluster.rest.controls import FIRST_WITH_CHANGES, RestControls, api_prefix
+from remote_slurm.cluster.rest.fit import fits
 from remote_slurm.cluster.rest.job_fields import Job, NotExpressible, job_fields, placed
 from remote_slurm.cluster.submitter import Accepted, Request
 from remote_slurm.decode import messages, rest
-from remote_slurm.gres.entries import Entry, entries
 from remote_slurm.model.errors import (
     ConfigError,
     NeverRan,
@@ -25,7 +25,7 @@ from remote_slurm.model.errors import (
     UsageError,
 )
 from remote_slurm.model.job_id import JobId
-from remote_slurm.model.records import Accounted, JobDetail, Node
+from remote_slurm.model.records import Accounted, JobDetail
 
 Verdict = Accepted | RemoteSlurmError
 _NOBODY = 99
@@ -129,7 +129,7 @@ class RestSubmitter:
             for index in unchecked:
                 if not jobs[index]["script"].startswith("#!"):
                     refusals[index] = Refused("a batch script must start with #! and a shell")
-                elif nodes and not _fits(jobs[index], nodes):
+                elif nodes and not fits(jobs[index], nodes):
                     refusals[index] = Refused(messages.NO_SUCH_NODES)
         return refusals
 
@@ -197,39 +197,3 @@ class RestSubmitter:
 def _confirmed(complaints: Complaints) -> None:
     if complaints:
         raise max(complaints.values(), key=lambda error: error.exit_status)
-
-
-def _fits(job: Job, nodes: Sequence[Node]) -> bool:
-    """False only if the nodes could not hold the job even when all of them are idle."""
-    try:
-        each, whole = (
-            entries(job.get(key, "").replace("gres/", ""))
-            for key in ("tres_per_node", "tres_per_job")
-        )
-        offers = [(node, entries(node.gres)) for node in nodes]
-    except ValueError:
-        return True
-    partitions = set(job.get("partition", "").split(",")) - {""}
-    if not partitions <= {name for node in nodes for name in node.partitions}:
-        return True  # Slurm has its own words for a partition that does not exist.
-    able = [
-        (node, gres)
-        for node, gres in offers
-        if (not partitions or partitions.intersection(node.partitions))
-        and node.cpus >= job["minimum_cpus_per_node"]
-        and node.memory_mb >= job.get("memory_per_node", 0)
-        and all(_supply(gres, wanted) >= wanted.count for wanted in each)
-    ]
-
-    def most(amounts: Iterable[int]) -> int:
-        return sum(sorted(amounts, reverse=True)[: job.get("maximum_nodes")])
-
-    return (
-        len(able) >= job.get("minimum_nodes", 1)
-        and most(node.cpus for node, _ in able) >= job["minimum_cpus"]
-        and all(most(_supply(gres, wanted) for _, gres in able) >= wanted.count for wanted in whole)
-    )
-
-
-def _supply(gres: Sequence[Entry], wanted: Entry) -> int:
-    return sum(e.count for e in gres if e.name == wanted.name and wanted.type in (None, e.type))

@@ -9,7 +9,8 @@ import jwt
 import trio
 from attrs import asdict, field, frozen
 
-from remote_slurm.cluster.environment import missing_program, query
+from remote_slurm.cluster.environment import query
+from remote_slurm.cluster.replies import missing_program
 from remote_slurm.config.document import read_text
 from remote_slurm.config.rest import RestSettings
 from remote_slurm.model.errors import ConfigError, NeverRan, OutcomeUnknown, Unavailable

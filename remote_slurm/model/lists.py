@@ -1,0 +1,16 @@
+"""Long lists: in pieces for a command, and cut short for a message."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def batched(items: Sequence[T], size: int) -> list[Sequence[T]]:
+    """As `itertools.batched`, which Python 3.11 lacks."""
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def some(names: Sequence[str], most: int = 4, between: str = ", ") -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return between.join(names[:most]) + more
