@@ -47,6 +47,11 @@ def _nodes(attempt: Attempt) -> str:
     return some(nodes, 3 if len(nodes) <= 3 else 1, ",")
 
 
+def state(attempt: Attempt) -> str:
+    why = attempt.cause or attempt.blocked
+    return f"attempt {attempt.attempt} {attempt.state}" + (f" ({why})" if why else "")
+
+
 def listing(attempts: Iterable[Attempt], *, as_json: bool, nothing: str) -> None:
     if as_json:
         output.json_lines(attempts)

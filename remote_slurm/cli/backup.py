@@ -8,7 +8,7 @@ from remote_slurm.cli import output
 from remote_slurm.cli.options import config_option, current_config
 from remote_slurm.model.errors import StoreError
 from remote_slurm.store.backup import back_up
-from remote_slurm.store.database import FILE_NAME, open_store
+from remote_slurm.store.database import has_store, open_store
 
 
 @click.command()
@@ -17,7 +17,7 @@ from remote_slurm.store.database import FILE_NAME, open_store
 def backup(file: Path) -> None:
     """Copy the store to a new FILE, even while it is in use, and check the copy."""
     config = current_config()
-    if not (config.state_path / FILE_NAME).exists():
+    if not has_store(config):
         raise StoreError(f"there is no store in {config.state_path}, so nothing was copied")
     with open_store(config) as store:
         back_up(store, file)

@@ -21,12 +21,18 @@ from remote_slurm.store.filters import Filter
 _HEADINGS = ("SEQUENCE", "TIME", "TYPE", "JOB", "DETAIL")
 
 
+def _sequence(text: str) -> int:
+    if not 0 <= int(text) < 2**63:
+        raise ValueError("give the sequence number of an event")
+    return int(text)
+
+
 @click.command()
 @click.argument("job", type=JobId, required=False)
 @filter_options
 @click.option(
     "--after",
-    type=click.IntRange(0, 2**63 - 1),
+    type=_sequence,
     default=0,
     metavar="SEQUENCE",
     help="Only events with a higher sequence number.",

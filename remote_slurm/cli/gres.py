@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from remote_slurm.cli import output
-from remote_slurm.cli.options import config_option, current_config, json_option
+from remote_slurm.cli.connecting import on_cluster
+from remote_slurm.cli.options import config_option, json_option
 from remote_slurm.gres.check import check as check_files
 from remote_slurm.gres.findings import Finding, Place
 from remote_slurm.gres.syntax import MAX_BYTES
@@ -43,7 +44,9 @@ def check(
         findings = check_files(_load, gres_file, gres=setting, slurm_conf=slurm_conf, only=node)
         clean = f"No mistakes found in {gres_file or slurm_conf}."
     else:
-        findings = _ask_cluster(node)
+        from remote_slurm.operations.gres import diagnose
+
+        findings = on_cluster(lambda connection: diagnose(connection, node))
         clean = "No node is out of service over GRES."
     if as_json:
         output.json_lines(findings)
@@ -59,19 +62,6 @@ def check(
 def _load(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(MAX_BYTES + 1)
-
-
-def _ask_cluster(only: str | None) -> list[Finding]:
-    import trio
-
-    from remote_slurm.cluster.connection import open_connection
-    from remote_slurm.operations.gres import diagnose
-
-    async def ask() -> list[Finding]:
-        async with open_connection(current_config()) as connection:
-            return await diagnose(connection, only)
-
-    return trio.run(ask)
 
 
 def _print(finding: Finding) -> None:

@@ -1,12 +1,12 @@
 """`jobs` and `show`, which ask the cluster and need no controller."""
 
 import click
-import trio
 
 from remote_slurm.cli import attempt_view, output
-from remote_slurm.cli.options import config_option, current_config, filter_options, json_option
+from remote_slurm.cli.connecting import on_cluster
+from remote_slurm.cli.options import config_option, filter_options, json_option
 from remote_slurm.cluster import survey
-from remote_slurm.cluster.connection import Connection, open_connection
+from remote_slurm.cluster.connection import Connection
 from remote_slurm.cluster.log_paths import with_log_paths
 from remote_slurm.model.attempt import Attempt
 from remote_slurm.model.errors import RemoteSlurmError
@@ -26,8 +26,7 @@ def _order(attempt: Attempt) -> tuple[int, bool, int]:
 async def _with_logs(connection: Connection, attempts: list[Attempt]) -> list[Attempt]:
     if sum(attempt.started_at is not None for attempt in attempts) > _MOST_WITH_LOGS:
         return attempts
-    read = connection.transport.read if connection.transport else None
-    return await with_log_paths(connection.observer, read, attempts)
+    return await with_log_paths(connection.observer, connection.read, attempts)
 
 
 @click.command()
@@ -37,16 +36,14 @@ async def _with_logs(connection: Connection, attempts: list[Attempt]) -> list[At
 @config_option
 def jobs(only: Filter, as_json: bool) -> None:
     """List the jobs in the queue, those that ended lately included."""
-    config = current_config()
 
-    async def ask() -> list[Attempt]:
-        async with open_connection(config) as connection:
-            ids = [only.job] if only.job else []
-            queue = await survey.present(connection.observer, ids, only.user)
-            found = sorted(filter(only.admits, map(label, queue.values())), key=_order)
-            return await _with_logs(connection, found) if as_json else found
+    async def ask(connection: Connection) -> list[Attempt]:
+        ids = [only.job] if only.job else []
+        queue = await survey.present(connection.observer, ids, only.user)
+        found = sorted(filter(only.admits, map(label, queue.values())), key=_order)
+        return await _with_logs(connection, found) if as_json else found
 
-    attempt_view.listing(trio.run(ask), as_json=as_json, nothing="No jobs in the queue match.")
+    attempt_view.listing(on_cluster(ask), as_json=as_json, nothing="No jobs in the queue match.")
 
 
 @click.command()
@@ -55,15 +52,13 @@ def jobs(only: Filter, as_json: bool) -> None:
 @config_option
 def show(job: JobId, as_json: bool) -> None:
     """Show a job's attempts as a timeline, from the queue and from accounting."""
-    config = current_config()
 
-    async def ask() -> list[Attempt]:
-        async with open_connection(config) as connection:
-            parts = await survey.attempts_of(connection.observer, [job])
-            found = sorted((label(a) for part in parts.values() for a in part), key=_order)
-            return await _with_logs(connection, found)
+    async def ask(connection: Connection) -> list[Attempt]:
+        parts = await survey.attempts_of(connection.observer, [job])
+        found = sorted((label(a) for part in parts.values() for a in part), key=_order)
+        return await _with_logs(connection, found)
 
-    found = trio.run(ask)
+    found = on_cluster(ask)
     if not found:
         raise RemoteSlurmError(
             f"neither the queue nor accounting shows a job {job} to this account."

@@ -5,7 +5,9 @@ from pathlib import Path
 import click
 
 from remote_slurm.cli import output
-from remote_slurm.cli.options import config_option, current_config
+from remote_slurm.cli.connecting import on_cluster
+from remote_slurm.cli.options import config_option
+from remote_slurm.cluster import learning
 
 
 @click.command()
@@ -19,15 +21,6 @@ def learn(folder: Path) -> None:
     To support that release, give remote_slurm/decode/keys in a checkout as FOLDER, and install from
     there. The login node needs the slurmrestd program, but no running slurmrestd.
     """
-    import trio
-
-    from remote_slurm.cluster import learning
-    from remote_slurm.cluster.connection import open_connection
-
-    async def ask() -> tuple[str, str]:
-        async with open_connection(current_config()) as connection:
-            return await learning.learn(connection.shell("learn").read)
-
-    release, keys = trio.run(ask)
+    release, keys = on_cluster(lambda connection: learning.learn(connection.shell("learn").read))
     (folder / f"{release}.txt").write_text(keys)
     output.message(f"Wrote {folder / release}.txt")

@@ -3,13 +3,14 @@
 import codecs
 import re
 import sys
+from typing import Any
 
 import click
-import trio
 
 from remote_slurm.cli import output
-from remote_slurm.cli.options import config_option, current_config, json_option
-from remote_slurm.cluster.connection import open_connection
+from remote_slurm.cli.connecting import on_cluster
+from remote_slurm.cli.options import config_option, json_option
+from remote_slurm.cluster.connection import Connection
 from remote_slurm.model.job_id import JobId
 from remote_slurm.operations.logs import Chunk, Log
 
@@ -49,20 +50,17 @@ class _Printer:
 @click.option("-f", "--follow", is_flag=True, help="Print what is added, until the job has ended.")
 @click.option("--attempt", type=_COUNT, metavar="N", help="Instead of the last that started.")
 @click.option("--step", type=_COUNT, metavar="N", help="The output of this srun step.")
+@click.option("--stderr", is_flag=True, help="Standard error, for a job that has its own --error.")
 @click.option("-n", "--tail", type=_COUNT, metavar="LINES", help="Begin this far before the end.")
 @json_option
 @config_option
-def logs(
-    job: JobId, follow: bool, attempt: int | None, step: int | None, tail: int | None, as_json: bool
-) -> None:
-    """Print a job's standard output."""
-    config = current_config()
+def logs(job: JobId, follow: bool, as_json: bool, **which: Any) -> None:
+    """Print a job's standard output, which holds its errors too unless it has --error."""
     printer = _Printer(as_json=as_json)
 
-    async def run() -> None:
-        async with open_connection(config) as connection:
-            log = Log(connection, job, attempt=attempt, step=step, tail=tail, note=output.message)
-            async for chunk in log.follow() if follow else log.read():
-                printer.print(chunk)
+    async def run(connection: Connection) -> None:
+        log = Log(connection, job, note=output.message, **which)
+        async for chunk in log.follow() if follow else log.read():
+            printer.print(chunk)
 
-    trio.run(run)
+    on_cluster(run)

@@ -23,7 +23,7 @@ _SECTIONS = {
         "jobs": ("jobs", "List the jobs in the queue."),
         "show": ("jobs", "Show a job's attempts as a timeline."),
         "logs": ("logs", "Print a job's log."),
-        "wait": ("control", "Wait for jobs to end."),
+        "wait": ("wait", "Wait for jobs to end."),
         "nodes": ("nodes", "List the nodes, with their CPUs, memory and GPUs."),
     },
     "Change the cluster": {
@@ -34,8 +34,8 @@ _SECTIONS = {
         "requeue": ("control", "Run jobs again from their start."),
     },
     "Services": {
-        "controller": ("controller", "Follow jobs, publish their attempts and recover them."),
-        "watchdog": ("recovery", "Release holds that the controller left behind."),
+        "controller": ("services", "Follow jobs, publish their attempts and recover them."),
+        "watchdog": ("services", "Release holds that the controller left behind."),
     },
     "Read or steer the store": {
         "attempts": ("attempts", "List the attempts that the controller has seen."),

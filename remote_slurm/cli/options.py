@@ -12,6 +12,7 @@ from remote_slurm.config import rules
 from remote_slurm.config.settings import Config, load_config
 from remote_slurm.decode.text import readable
 from remote_slurm.model.attempt import State
+from remote_slurm.model.job_id import JobId
 from remote_slurm.store.filters import Filter
 
 Handler = Callable[..., Any]
@@ -29,8 +30,9 @@ config_option = click.option(
     metavar="FILE",
     callback=_remember,
     expose_value=False,
-    help="The configuration file.",
+    help="In place of $REMOTE_SLURM_CONFIG or the default file.",
 )
+jobs_argument = click.argument("jobs", type=JobId, nargs=-1, required=True, metavar="JOB...")
 json_option = click.option("--json", "as_json", is_flag=True, help="One JSON object a line.")
 
 

@@ -18,7 +18,7 @@ def policy() -> None:
     """Check a recovery policy, or print its schema."""
 
 
-@policy.command()
+@policy.command(short_help="Report every mistake in a policy.")
 @click.argument("source", metavar="COMMENT_OR_FILE")
 @json_option
 @config_option

@@ -1,10 +1,11 @@
-"""`explain`, `pause`, `resume` and `watchdog`."""
+"""`explain`, `pause` and `resume`."""
 
 import click
 
 from remote_slurm.cli import output
+from remote_slurm.cli.attempts import why_unseen
 from remote_slurm.cli.options import config_option, current_config, json_option
-from remote_slurm.model.errors import RemoteSlurmError, UsageError
+from remote_slurm.model.errors import RemoteSlurmError
 from remote_slurm.model.job_id import JobId
 from remote_slurm.store import breaker, stops
 from remote_slurm.store.database import open_store
@@ -20,11 +21,8 @@ def explain(job: JobId, as_json: bool) -> None:
 
     with open_store(current_config()) as store:
         chapters = story(store, job)
-    if not chapters:
-        raise RemoteSlurmError(
-            f"the controller has not seen job {job}. "
-            "It follows the jobs that have a policy in their comment, unless told to follow all."
-        )
+        if not chapters:
+            raise RemoteSlurmError(f"the controller has not seen job {job}. {why_unseen(store)}")
     if as_json:
         output.json_lines(chapters)
         return
@@ -57,27 +55,3 @@ def resume() -> None:
             breaker.close(store, "a person resumed recovery"),
         ]
     output.message("Recovery is resumed." if any(changes) else "Recovery was not paused.")
-
-
-@click.command()
-@click.option("--once", is_flag=True, help="One round.")
-@click.option(
-    "--mode",
-    type=click.Choice(["observe", "act"]),
-    help="Overrides recovery.watchdog.mode (observe).",
-)
-@click.option("--acknowledge-actions", is_flag=True, help="Agree that act mode changes jobs.")
-@config_option
-def watchdog(once: bool, mode: str | None, acknowledge_actions: bool) -> None:
-    """Release the holds that the controller placed and left behind, and no others."""
-    import trio
-
-    from remote_slurm.cli.logging import start_logging
-    from remote_slurm.controller.watchdog import run_watchdog
-
-    config = current_config()
-    acting = (mode or config.recovery.watchdog.mode) == "act"
-    if acting and not acknowledge_actions:
-        raise UsageError("act mode releases held jobs. Add --acknowledge-actions to agree.")
-    start_logging()
-    trio.run(lambda: run_watchdog(config, acting=acting, once=once))

@@ -152,7 +152,9 @@ def _choose(host: str, keys: list[HostKey], fingerprints: tuple[str, ...]) -> Ho
             nl=False,
             err=True,
         )
-        if (answer := sys.stdin.readline().strip()).lower() == "yes":
+        while (answer := sys.stdin.readline().strip()).lower() == "y":
+            click.echo("Type yes in full: ", nl=False, err=True)
+        if answer.lower() == "yes":
             return keys[0]
         try:
             fingerprints = (_fingerprint(answer),)

@@ -3,8 +3,7 @@
 import json
 import shlex
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +11,22 @@ import click
 from attrs import evolve
 
 from remote_slurm.cli import output
+from remote_slurm.cli.connecting import on_cluster
 from remote_slurm.cli.options import config_option, current_config, given_config_path, json_option
-from remote_slurm.config.settings import Config
+from remote_slurm.cli.submit_report import Report, progress
+from remote_slurm.cli.wait import exit_status, tell_changes
+from remote_slurm.cluster.connection import Connection
 from remote_slurm.model.errors import (
-    NeverRan,
     OutcomeUnknown,
-    Refused,
     RemoteSlurmError,
     UsageError,
 )
-from remote_slurm.model.spec import JobSpec, Submission
+from remote_slurm.model.spec import JobSpec
 from remote_slurm.operations import submit_request
-
-_OUTCOMES = {Refused: "refused", NeverRan: "never_ran", OutcomeUnknown: "unknown"}
+from remote_slurm.operations.outlook import restart_obstacles
+from remote_slurm.operations.submit import check_prepared, submit_prepared
+from remote_slurm.operations.submit_request import Prepared
+from remote_slurm.store.database import open_store
 
 
 class _Submit(click.Command):
@@ -92,12 +94,12 @@ def _policy(
     "--restarts",
     type=click.IntRange(0),
     metavar="N",
-    help="Let the controller restart a failed job, at most N times.",
+    help="Let a controller in act mode restart a failed job, at most N times.",
 )
 @click.option(
     "--recovery",
     type=click.Choice(["observe", "act"]),
-    help="Whether the controller only advises restarts, or makes them.",
+    help="Whether the controller only advises restarts, or makes them (up to its own cap).",
 )
 @click.option("--workflow", metavar="NAME", help="The name under which the job is followed.")
 @click.option(
@@ -151,20 +153,18 @@ def submit(
         evolve(common, script=_script(name), key=f"{first_key}#{place}" if place > 1 else first_key)
         for place, name in enumerate(scripts, 1)
     ] or [common]
-    report = _Report(scripts or [None], as_json)
     config = current_config()
-
-    import trio
-
+    batch = [submit_request.prepare(spec, config.submit) for spec in specs]
+    report = Report(scripts or [None], as_json)
     if dry_run:
-        ctx.exit(trio.run(_dry_run, config, specs, report))
+        ctx.exit(on_cluster(lambda connection: _dry_run(connection, batch, report)))
     path = given_config_path()
     again = ["remote-slurm", *(["-c", str(path)] if path else []), "submit"]
     if key is None:
         output.message(f"key: {first_key}")
         again += ["--key", first_key]
     finish = shlex.join([*again, *ctx.meta["typed"]])
-    ctx.exit(trio.run(_submit, config, specs, report, wait, finish))
+    ctx.exit(on_cluster(lambda connection: _submit(connection, batch, report, wait, finish)))
 
 
 def _is_no_script(name: str) -> bool:
@@ -185,121 +185,39 @@ def _script(name: str) -> str | Path:
     return data.decode(errors="surrogateescape")
 
 
-class _Report:
-    """Tells each script's verdict, in order."""
-
-    def __init__(self, scripts: Sequence[str | None], as_json: bool) -> None:
-        self.count, self.as_json = len(scripts), as_json
-        self.statuses: list[int] = []
-        self._scripts = iter(scripts)
-
-    def add(self, said: Sequence[str], error: RemoteSlurmError | None, **facts: object) -> None:
-        script = next(self._scripts)
-        place = f"{script}: " if self.count > 1 else ""
-        retry_later = error.retry_later if isinstance(error, Refused) else None
-        for line in said:
-            output.message(place + line)
-        if error:
-            output.message(f"error: {place}{error}")
-            if retry_later:
-                output.message(f"{place}Slurm may accept the same job later.")
-        self.statuses.append(error.exit_status if error else 0)
-        if self.as_json:
-            kinds = (name for kind, name in _OUTCOMES.items() if isinstance(error, kind))
-            verdict = {
-                "verdict": next(kinds, "never_ran" if error else "done"),
-                "retry_later": retry_later,
-                "messages": list(said),
-                "error": error and str(error),
-            }
-            output.json_lines([{"script": script, **facts, **verdict}])
-
-    def add_submission(self, submission: Submission) -> None:
-        key, job_id, repeated = submission.key, submission.job_id, submission.repeated
-        said = [f"The key {key} was already submitted."] if repeated else submission.messages
-        self.add(said, submission.error, key=key, job_id=job_id, repeated=repeated)
-        if not (self.as_json or submission.error):
-            click.echo(job_id)
-
-    @property
-    def status(self) -> int:
-        unknown = OutcomeUnknown.exit_status
-        return unknown if unknown in self.statuses else max(self.statuses)
-
-
-@contextmanager
-def _progress(report: _Report) -> Iterator[Callable[[Sequence[Submission]], None]]:
-    """Reports verdicts as they come, above a bar if there are several and a person is watching."""
-    bar = None
-    if report.count > 1 and sys.stderr.isatty():
-        from rich.console import Console
-        from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn
-
-        bar = Progress(
-            *[SpinnerColumn(), *Progress.get_default_columns()[:2], MofNCompleteColumn()],
-            console=Console(stderr=True),
-            transient=True,
-            redirect_stdout=False,
-            redirect_stderr=False,
-        )
-        task = bar.add_task("Submitting", total=report.count)
-        bar.start()
-
-    def advance(submissions: Sequence[Submission]) -> None:
-        if bar:
-            bar.advance(task, len(submissions))
-            bar.stop()
-        for submission in submissions:
-            report.add_submission(submission)
-        if bar:
-            bar.start()
-
-    try:
-        yield advance
-    finally:
-        if bar:
-            bar.stop()
-
-
 async def _submit(
-    config: Config, specs: Sequence[JobSpec], report: _Report, wait: bool, finish: str
+    connection: Connection, batch: Sequence[Prepared], report: Report, wait: bool, finish: str
 ) -> int:
-    from remote_slurm.cluster.connection import open_connection
-    from remote_slurm.operations.submit import submit_many
-    from remote_slurm.store.database import open_store
-
-    async with open_connection(config) as connection:
-        unfinished = True
-        try:
-            with open_store(config) as store, _progress(report) as progress:
-                submissions = await submit_many(connection, store, specs, progress)
-            unfinished = report.status == OutcomeUnknown.exit_status
-        except RemoteSlurmError:
-            unfinished = False
-            raise
-        finally:
-            if unfinished:
-                output.message(
-                    f"This command finishes it, and never makes a second job:\n  {finish}"
-                )
-        if report.status or not wait:
-            return report.status
-        from remote_slurm.cli.control import wait_and_report
-
-        ids = [submission.job_id for submission in submissions if submission.job_id]
-        return await wait_and_report(connection, ids, as_json=report.as_json)
+    unfinished = True
+    try:
+        with open_store(connection.config) as store, progress(report) as advance:
+            obstacles = restart_obstacles(connection.config, store, [job.unmarked for job in batch])
+            submissions = await submit_prepared(connection, store, batch, advance)
+        unfinished = report.status == OutcomeUnknown.exit_status
+    except RemoteSlurmError:
+        unfinished = False
+        raise
+    finally:
+        if unfinished:
+            output.message(f"This command finishes it, and never makes a second job:\n  {finish}")
+    if report.status:
+        return report.status
+    for obstacle in obstacles:
+        output.message(f"warning: as things stand, a failed job is not restarted: {obstacle}")
+    if not wait:
+        return 0
+    attempts = await tell_changes(connection, [s.job_id for s in submissions if s.job_id])
+    if report.as_json:
+        output.json_lines(attempts)
+    return exit_status(attempts)
 
 
-async def _dry_run(config: Config, specs: Sequence[JobSpec], report: _Report) -> int:
-    from remote_slurm.cluster.connection import open_connection
-    from remote_slurm.operations.submit import dry_run
-
-    async with open_connection(config) as connection:
-        for verdict in await dry_run(connection, specs):
-            if isinstance(verdict, str):
-                report.add(verdict.splitlines(), None)
-            else:
-                report.add((), verdict)
+async def _dry_run(connection: Connection, batch: Sequence[Prepared], report: Report) -> int:
+    for verdict in await check_prepared(connection, batch):
+        if isinstance(verdict, str):
+            report.add(verdict.splitlines(), None)
+        else:
+            report.add((), verdict)
     return report.status
 
 

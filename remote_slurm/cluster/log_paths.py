@@ -31,14 +31,16 @@ class _AccountsInJson(Protocol):
     async def accounting_reply(self, ids: Collection[JobId]) -> list[dict[str, Any]]: ...
 
 
-async def from_queue(observer: Observer, attempts: Collection[Attempt]) -> dict[Identity, Paths]:
+async def from_queue(
+    observer: Observer, attempts: Collection[Attempt], stderr: bool = False
+) -> dict[Identity, Paths]:
     """The script's log, for those of the attempts that the queue still shows."""
     if not attempts:
         return {}
     details = await observer.details({attempt.job_id for attempt in attempts})
     release = (await observer.site()).release
     return {
-        identity(detail.attempt): decode.queued_parent(detail, release)
+        identity(detail.attempt): decode.queued_parent(detail, release, stderr)
         for detail in details
         if isinstance(detail, JobDetail) and detail.attempt.started_at
     }
@@ -55,6 +57,7 @@ async def from_accounting(
     read: Read | None,
     attempts: Collection[Attempt],
     timeout: float | None = None,
+    stderr: bool = False,
 ) -> dict[Identity, Logs]:
     """Every attempt that accounting has under these attempts' ids, in one query."""
     if not attempts or not await can_ask_accounting(observer, read):
@@ -65,7 +68,8 @@ async def from_accounting(
         read is None or release >= decode.FIRST_WITH_STEPS
     ):
         with trio.move_on_after(timeout or math.inf):
-            return decode.from_json(Fields(job, "") for job in await observer.accounting_reply(ids))
+            jobs = await observer.accounting_reply(ids)
+            return decode.from_json([Fields(job, "") for job in jobs], stderr)
         raise OutcomeUnknown(f"slurmrestd did not answer within {timeout} s")
     assert read
     sacct = ["sacct", "--allusers", "--duplicates", f"--jobs={','.join(sorted(ids))}"]
@@ -73,12 +77,13 @@ async def from_accounting(
     command = query(*sacct, *(table.sacct_options() if table else [releases.json_flag(release)]))
     data = await ask(read, command, timeout)
     if table:
-        return decode.from_text(data, table)
-    return decode.from_json(Fields(read_reply(data, release, "accounting"), "").records("jobs"))
+        return decode.from_text(data, table, stderr)
+    reply = Fields(read_reply(data, release, "accounting"), "")
+    return decode.from_json(reply.records("jobs"), stderr)
 
 
 async def log_paths(
-    observer: Observer, read: Read | None, attempts: Sequence[Attempt]
+    observer: Observer, read: Read | None, attempts: Sequence[Attempt], stderr: bool = False
 ) -> tuple[dict[Identity, Logs], NeverRan | OutcomeUnknown | None]:
     """What both sources know of the attempts that started, and why one of them did not answer."""
     started = [attempt for attempt in attempts if attempt.started_at]
@@ -86,7 +91,7 @@ async def log_paths(
     outage = None
     try:
         for batch in batched(started, BATCH):
-            found |= await from_accounting(observer, read, batch)
+            found |= await from_accounting(observer, read, batch, stderr=stderr)
     except (NeverRan, OutcomeUnknown) as error:
         outage = error
     release = (await observer.site()).release
@@ -97,7 +102,7 @@ async def log_paths(
         if release < "24.05" or found.get(identity(attempt), Logs()).parent is None
     ]
     with suppress(NeverRan, OutcomeUnknown):
-        for key, parent in (await from_queue(observer, unsure)).items():
+        for key, parent in (await from_queue(observer, unsure, stderr)).items():
             found[key] = evolve(found.get(key, Logs()), parent=parent)
     return found, outage
 

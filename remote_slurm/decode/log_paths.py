@@ -1,4 +1,7 @@
-"""The log files of an attempt, from what the queue and accounting say about it."""
+"""The log files of an attempt, from what the queue and accounting say about it.
+
+Those of standard output, or with `stderr` those of standard error, which are the same by default.
+"""
 
 import re
 from collections import defaultdict
@@ -77,7 +80,7 @@ def with_parent(attempt: Attempt, detail: JobDetail, release: str) -> Attempt:
     return evolve(attempt, log_paths=tuple(dict.fromkeys([*parent, *(attempt.log_paths or ())])))
 
 
-def queued_parent(detail: JobDetail, release: str) -> Paths:
+def queued_parent(detail: JobDetail, release: str, stderr: bool = False) -> Paths:
     job = detail.attempt
     if not detail.batch or job.job_id.component:
         return ()
@@ -89,13 +92,14 @@ def queued_parent(detail: JobDetail, release: str) -> Paths:
         folder=detail.work_dir,
         nodes=job.nodes or (),
     )
-    if not detail.stdout:
+    path = (stderr and detail.stderr) or detail.stdout
+    if not path:
         pattern = file_patterns.default_pattern(job.job_id)
     elif release < "25.05":
         # These releases expand only some of the symbols.
-        pattern = re.sub(r"%(?![0-9]*[JNbnst])", "%%", detail.stdout)
+        pattern = re.sub(r"%(?![0-9]*[JNbnst])", "%%", path)
     else:
-        path = detail.stdout.replace("(null)", job.user) if release == "25.05" else detail.stdout
+        path = path.replace("(null)", job.user) if release == "25.05" else path
         pattern = path.replace("%", "%%")
     return tuple(map(text.readable, file_patterns.files(pattern, writer)))
 
@@ -105,7 +109,7 @@ def _with_step(steps: dict[int, Paths | None], number: int, paths: Paths | None)
     steps[number] = steps.get(number) if paths is None else (*(steps.get(number) or ()), *paths)
 
 
-def from_json(jobs: Iterable[Fields]) -> dict[Identity, Logs]:
+def from_json(jobs: Iterable[Fields], stderr: bool = False) -> dict[Identity, Logs]:
     """From accounting's JSON. A job whose own values are at fault is left out."""
     found: dict[Identity, Logs] = {}
     for job in jobs:
@@ -120,11 +124,11 @@ def from_json(jobs: Iterable[Fields]) -> dict[Identity, Logs]:
                 nodes=states.hosts(job.text("nodes")),
             )
             key = writer.job_id, writer.user, job.get("time.submission", int)
-            found[key] = _json_logs(job, writer)
+            found[key] = _json_logs(job, writer, stderr)
     return found
 
 
-def _json_logs(job: Fields, writer: Writer) -> Logs:
+def _json_logs(job: Fields, writer: Writer, stderr: bool) -> Logs:
     steps: dict[int, Paths | None] = {}
     for step in job.records("steps"):
         if numbered := _STEP.fullmatch(step.text("step.id")):
@@ -132,16 +136,17 @@ def _json_logs(job: Fields, writer: Writer) -> Logs:
             with suppress(ValueError):
                 nodes, tasks = states.hosts(step.text("nodes.range")), step.get("tasks.count", int)
                 own = evolve(writer, step=int(numbered[1]), nodes=nodes, tasks=tasks)
-                paths = _expanded(step, "step.stdout", own)
+                paths = _expanded(step, "step.", own, stderr)
             _with_step(steps, int(numbered[1]), paths)
     parent = None
     with suppress(ValueError):
-        parent = () if writer.job_id.component else _expanded(job, "stdout", writer)
+        parent = () if writer.job_id.component else _expanded(job, "", writer, stderr)
     ended = bool(job.get("time.end", int))
     return Logs(parent=parent, steps=steps, accounted=True, ended=ended)
 
 
-def _expanded(record: Fields, key: str, writer: Writer) -> Paths:
+def _expanded(record: Fields, place: str, writer: Writer, stderr: bool) -> Paths:
+    key = f"{place}stderr" if stderr and record.text(f"{place}stderr") else f"{place}stdout"
     pattern, expanded = record.text(key), record.text(f"{key}_expanded")
     if not file_patterns.names_a_file(pattern, writer):
         return ()
@@ -158,19 +163,19 @@ def _expanded(record: Fields, key: str, writer: Writer) -> Paths:
 
 def table(release: str) -> text.Table:
     """For the releases before `FIRST_WITH_STEPS`."""
-    return text.Table((*_FIELDS, "StdOut") if release >= "24.05" else _FIELDS)
+    return text.Table((*_FIELDS, "StdOut", "StdErr") if release >= "24.05" else _FIELDS)
 
 
-def from_text(data: bytes, table: text.Table) -> dict[Identity, Logs]:
+def from_text(data: bytes, table: text.Table, stderr: bool = False) -> dict[Identity, Logs]:
     """From sacct's text. A job whose own values are at fault is left out."""
     # Each attempt has its own DBIndex, while its steps count from 0 again.
     groups: dict[tuple[str, str], list[dict[str, str]]] = defaultdict(list)
     for row in table.sacct_records(data):
         groups[re.split("[.+]", row["JobIDRaw"])[0], row["DBIndex"]].append(row)
-    return dict(logs for group in groups.values() for logs in _text_logs(group))
+    return dict(logs for group in groups.values() for logs in _text_logs(group, stderr))
 
 
-def _text_logs(rows: list[dict[str, str]]) -> Iterator[tuple[Identity, Logs]]:
+def _text_logs(rows: list[dict[str, str]], stderr: bool) -> Iterator[tuple[Identity, Logs]]:
     with suppress(ValueError):
         (job,) = (row for row in rows if "." not in row["JobIDRaw"])
         writer = Writer(
@@ -185,8 +190,9 @@ def _text_logs(rows: list[dict[str, str]]) -> Iterator[tuple[Identity, Logs]]:
         for row in rows:
             if numbered := _STEP.fullmatch(row["JobIDRaw"]):
                 number, component = int(numbered[1]), int(numbered[2] or 0)
-                _with_step(steps, number, _text_step(row, evolve(writer, step=number), component))
-        parent = _text_parent(job, writer)
+                paths = _text_step(row, evolve(writer, step=number), component, stderr)
+                _with_step(steps, number, paths)
+        parent = _text_parent(job, writer, stderr)
         default = file_patterns.files(file_patterns.default_pattern(writer.job_id), writer)
         logs = Logs(
             parent=parent,
@@ -198,25 +204,25 @@ def _text_logs(rows: list[dict[str, str]]) -> Iterator[tuple[Identity, Logs]]:
         yield (writer.job_id, writer.user, text.seconds("Submit", job["Submit"])), logs
 
 
-def _text_parent(job: dict[str, str], writer: Writer) -> Paths | None:
+def _text_parent(job: dict[str, str], writer: Writer, stderr: bool) -> Paths | None:
     if writer.job_id.component:
         return ()
     if "StdOut" in job:
-        return file_patterns.files(job["StdOut"], writer)
+        return file_patterns.files((stderr and job["StdErr"]) or job["StdOut"], writer)
     if re.match(r"(\S*/)?s(alloc|run)( |$)", job["SubmitLine"]):
         return ()
-    options = submit_line.read(job["SubmitLine"], job["JobName"])
+    options = submit_line.read(job["SubmitLine"], job["JobName"], stderr=stderr)
     if options.output is None and not (options.wrapped and options.whole):
         return None
     pattern = options.output or file_patterns.default_pattern(writer.job_id)
     return () if pattern.lower() == "none" else file_patterns.files(pattern, writer)
 
 
-def _text_step(step: dict[str, str], writer: Writer, component: int) -> Paths | None:
+def _text_step(step: dict[str, str], writer: Writer, component: int, stderr: bool) -> Paths | None:
     if not step["SubmitLine"]:
         return None
     component = component or writer.job_id.component or 0
-    options = submit_line.read(step["SubmitLine"], step["JobName"], component)
+    options = submit_line.read(step["SubmitLine"], step["JobName"], component, stderr)
     with suppress(ValueError):
         own = evolve(
             writer,

@@ -19,9 +19,9 @@ _ALONE = frozenset(
 )
 _SWITCHES = "EHOQXZlsuv"
 _OPTIONAL_VALUE = "IKk"
-_LONG = {"o": "output", "D": "chdir", "J": "job-name"}
+_LONG = {"o": "output", "e": "error", "D": "chdir", "J": "job-name"}
 # The shortest spellings that getopt accepts for the options that matter here.
-_SHORTEST = {"output": "ou", "chdir": "ch", "job-name": "job-", "wrap": "wr"}
+_SHORTEST = {"output": "ou", "error": "er", "chdir": "ch", "job-name": "job-", "wrap": "wr"}
 _OUTPUT_WORD = re.compile(r"(?:^| )(?:-[A-Za-z]?o|--ou)")
 
 
@@ -35,7 +35,7 @@ class Options:
     """Whether there was no script, whose #SBATCH lines could have named a file."""
 
 
-def read(line: str, name: str, component: int = 0) -> Options:
+def read(line: str, name: str, component: int = 0, stderr: bool = False) -> Options:
     """`name` is the step's or job's. Later components inherit the options of earlier ones."""
     found: dict[str, str] = {}
     program, _, arguments = line.partition(" ")
@@ -44,7 +44,8 @@ def read(line: str, name: str, component: int = 0) -> Options:
     for part in arguments.split(" : ")[: component + 1]:
         rest = _read_options(part.split(" "), name, sbatch, found)
         whole = whole and not ("wrap" in found and _OUTPUT_WORD.search(" ".join(rest)))
-    return Options(found.get("output"), found.get("chdir"), whole, "wrap" in found)
+    output = (stderr and found.get("error")) or found.get("output")
+    return Options(output, found.get("chdir"), whole, "wrap" in found)
 
 
 def _read_options(words: list[str], name: str, sbatch: bool, found: dict[str, str]) -> list[str]:

@@ -177,9 +177,7 @@ class Inspector:
 
 
 def error_log(detail: JobDetail | None, release: str) -> tuple[str, ...]:
-    if not detail or not detail.stderr:
-        return ()
-    return queued_parent(evolve(detail, stdout=detail.stderr), release)
+    return queued_parent(detail, release, stderr=True) if detail and detail.stderr else ()
 
 
 def _checkpoint_path(pattern: str, job_id: JobId, detail: JobDetail | None) -> str:

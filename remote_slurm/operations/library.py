@@ -19,7 +19,7 @@ from remote_slurm.operations import control, lookup
 from remote_slurm.operations.logs import Log
 from remote_slurm.operations.outcomes import Outcome, failure
 from remote_slurm.operations.submit import submit, submit_many
-from remote_slurm.operations.wait import Watch, changes
+from remote_slurm.operations.wait import changes, watch_for
 from remote_slurm.recovery.policy import label
 from remote_slurm.store.database import Store, open_store
 
@@ -96,19 +96,15 @@ class Cluster:
 
         After `timeout` seconds, raises an OutcomeUnknown that is also a TimeoutError.
         """
-        watch = self._watch(jobs)
+        watch = watch_for(self._connection, _targets(jobs))
         async for _ in changes(watch, timeout):
             pass
         return watch.attempts
 
     async def watch(self, jobs: Jobs, *, timeout: float | None = None) -> AsyncIterator[Attempt]:
         """Like `wait`, but gives each attempt when it is first seen, and when its state changes."""
-        async for attempt in changes(self._watch(jobs), timeout):
+        async for attempt in changes(watch_for(self._connection, _targets(jobs)), timeout):
             yield attempt
-
-    def _watch(self, jobs: Jobs) -> Watch:
-        interval = self._connection.config.controller.poll_interval
-        return Watch(self._observer, _targets(jobs), interval)
 
     async def cancel(self, jobs: Jobs) -> list[Attempt]:
         """End the jobs for good. One that has already ended is no error."""
@@ -142,9 +138,11 @@ class Cluster:
         attempt: int | None = None,
         step: int | None = None,
         tail: int | None = None,
+        stderr: bool = False,
     ) -> bytes:
-        """The standard output of the job's script, or of one srun step: all, or the last lines."""
-        return b"".join([chunk.data async for chunk in self._log(job, attempt, step, tail).read()])
+        """What the job's script, or one srun step, wrote: all, or the last lines."""
+        log = self._log(job, attempt, step, tail, stderr)
+        return b"".join([chunk.data async for chunk in log.read()])
 
     async def follow(
         self,
@@ -153,15 +151,20 @@ class Cluster:
         attempt: int | None = None,
         step: int | None = None,
         tail: int | None = None,
+        stderr: bool = False,
     ) -> AsyncIterator[bytes]:
         """Like `logs`, piece by piece as it is written, until the job has ended."""
-        async for chunk in self._log(job, attempt, step, tail).follow():
+        async for chunk in self._log(job, attempt, step, tail, stderr).follow():
             yield chunk.data
 
-    def _log(self, job: Job, attempt: int | None, step: int | None, tail: int | None) -> Log:
+    def _log(
+        self, job: Job, attempt: int | None, step: int | None, tail: int | None, stderr: bool
+    ) -> Log:
         if min(attempt or 0, step or 0, tail or 0) < 0:
             raise UsageError("attempt, step and tail cannot be negative")
-        return Log(self._connection, *_target(job), attempt=attempt, step=step, tail=tail)
+        return Log(
+            self._connection, *_target(job), attempt=attempt, step=step, tail=tail, stderr=stderr
+        )
 
 
 @asynccontextmanager

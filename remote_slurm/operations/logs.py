@@ -10,11 +10,11 @@ from remote_slurm.cluster.connection import Connection
 from remote_slurm.cluster.files import Piece, Unread, Wanted, read_files
 from remote_slurm.cluster.log_paths import log_paths
 from remote_slurm.decode.log_paths import Logs, identity
-from remote_slurm.model.attempt import Attempt
+from remote_slurm.model.attempt import Attempt, State
 from remote_slurm.model.errors import NeverRan, OutcomeUnknown, RemoteSlurmError, UsageError
 from remote_slurm.model.job_id import JobId
 from remote_slurm.operations import lookup
-from remote_slurm.operations.wait import Note, Watch
+from remote_slurm.operations.wait import Note, watch_for
 
 _CHUNK = 4 << 20
 _TAIL_CHUNK = 64 << 10
@@ -65,6 +65,7 @@ class Log:
     _step: int | None = None
     _tail: int | None = None
     """Begin this many lines before the end."""
+    _stderr: bool = False
     _note: Note = lambda _: None
 
     async def read(self) -> AsyncIterator[Chunk]:
@@ -75,8 +76,7 @@ class Log:
 
     async def follow(self) -> AsyncIterator[Chunk]:
         """Until the job has ended, through requeues; or until the given attempt has."""
-        interval = self._connection.config.controller.poll_interval
-        watch = Watch(self._connection.observer, {self._job: self._earlier}, interval, self._note)
+        watch = watch_for(self._connection, {self._job: self._earlier}, self._note)
         files: dict[str, _File] = {}
         first: int | None = None
         next_poll, over, stale = 0.0, False, True
@@ -126,15 +126,17 @@ class Log:
             return started[-1:] if since is None else [a for a in started if a.attempt >= since]
         last = attempts[-1]
         which = "" if self._attempt is None else f"attempt {self._attempt} of "
+        sure = all(attempt.state is not State.UNKNOWN for attempt in attempts)
+        verb = "has not started" if sure else "is not known to have started"
         raise _NotYet(
-            f"{which}job {job} is not known to have started, so it has no log. "
+            f"{which}job {job} {verb}, so it has no log. "
             f"Its attempt {last.attempt} is {last.state}."
         )
 
     async def _locate(self, since: int | None) -> list[_File]:
         read = self._connection.shell("Reading a log").read
         attempts = await self._choose(since)
-        found, outage = await log_paths(self._connection.observer, read, attempts)
+        found, outage = await log_paths(self._connection.observer, read, attempts, self._stderr)
         # An earlier attempt that we cannot place must not keep us from the latest.
         files = []
         for attempt in attempts:

@@ -1,4 +1,4 @@
-"""How the controller is doing, for the API, the probes, the metrics and the dashboard alike."""
+"""How the controller is doing, for the commands, the API, the metrics and the dashboard alike."""
 
 from datetime import UTC, datetime
 

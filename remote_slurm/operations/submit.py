@@ -38,13 +38,19 @@ async def submit(connection: Connection, store: Store, spec: JobSpec) -> Submiss
 
 
 async def submit_many(
-    connection: Connection,
-    store: Store,
-    specs: Iterable[JobSpec],
-    progress: Callable[[Sequence[Submission]], None] | None = None,
+    connection: Connection, store: Store, specs: Iterable[JobSpec]
 ) -> list[Submission]:
     """A verdict for each spec, in order. If any is wrong in itself, UsageError stops them all."""
     batch = [prepare(spec, connection.config.submit) for spec in specs]
+    return await submit_prepared(connection, store, batch)
+
+
+async def submit_prepared(
+    connection: Connection,
+    store: Store,
+    batch: Sequence[Prepared],
+    progress: Callable[[Sequence[Submission]], None] | None = None,
+) -> list[Submission]:
     digests: dict[str, str] = {}
     for job in batch:
         if digests.setdefault(job.key, job.digest) != job.digest:
@@ -72,9 +78,10 @@ async def submit_many(
     return submissions
 
 
-async def dry_run(connection: Connection, specs: Iterable[JobSpec]) -> list[str | RemoteSlurmError]:
-    """What Slurm says of each spec, without submitting it or using its key."""
-    batch = [prepare(spec, connection.config.submit) for spec in specs]
+async def check_prepared(
+    connection: Connection, batch: Sequence[Prepared]
+) -> list[str | RemoteSlurmError]:
+    """What Slurm says of each job, without submitting it or using its key."""
     verdicts: list[str | RemoteSlurmError] = []
     for chunk in _chunks(batch):
         said = await submitter_for(connection).check([job.unmarked for job in chunk])

@@ -1,13 +1,15 @@
 """Follows jobs to their end. Neither an outage nor a job's absence counts as one."""
 
 import math
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 
 import trio
 from attrs import Factory, define
 
 from remote_slurm.cluster import survey
+from remote_slurm.cluster.connection import Connection
 from remote_slurm.cluster.observer import Observer
 from remote_slurm.model.attempt import Attempt, State
 from remote_slurm.model.errors import NeverRan, OutcomeUnknown, Unavailable
@@ -16,9 +18,11 @@ from remote_slurm.model.lists import some
 from remote_slurm.model.records import Site
 from remote_slurm.operations import lookup
 from remote_slurm.operations.lookup import Targets
+from remote_slurm.operations.outlook import coming_restarts
 from remote_slurm.recovery.policy import may_restart
 
 Note = Callable[[str], None]
+Restarts = Mapping[JobId, str | None]
 
 # How long accounting may answer without telling the end of a job that has left the queue.
 _LAG = timedelta(minutes=10)
@@ -82,10 +86,16 @@ class Watch:
     """Each poll is one look at the queue, and one at accounting for what has left the queue."""
 
     def __init__(
-        self, observer: Observer, targets: Targets, interval: float, note: Note = lambda _: None
+        self,
+        observer: Observer,
+        targets: Targets,
+        interval: float,
+        note: Note = lambda _: None,
+        outlook: Callable[[Sequence[Attempt]], Restarts] = lambda _: {},
     ) -> None:
         """`interval` is the longest pause between two polls, and the controller's too."""
         self._observer, self._interval, self._note = observer, interval, note
+        self._outlook = outlook
         self._followed = [_Followed(id, earlier) for id, earlier in targets.items()]
         self._began = trio.current_time()
         self._reported: dict[JobId, object] = {}
@@ -123,7 +133,8 @@ class Watch:
         states = {a.job_id: (a, (a.attempt, a.state, a.blocked)) for a in self.attempts}
         news = [a for id, (a, state) in states.items() if self._reported.get(id) != state]
         self._reported = {id: state for id, (_, state) in states.items()}
-        return news
+        # While Slurm cleans up after a requeue, its row does not say what comes next.
+        return [a for a in news if not (a.is_ending and a.state is State.UNKNOWN)]
 
     async def _look(self, followed: list[_Followed]) -> list[_Followed]:
         """Returns those whose end will never be known."""
@@ -133,13 +144,14 @@ class Watch:
         site = await self._observer.site()
         self._answered = True
         found = lookup.sort_out(targets, census.jobs)
+        restarts = self._outlook([job for job in census.jobs.values() if may_restart(job)])
         left = []
         for each in followed:
             records = found[each.id]
             if not each.records and lookup.is_whole_array(each.id, records):
                 each.partial = lookup.may_be_purged(records, census.at, site.min_job_age)
             each.see(records)
-            if not all(map(_is_over, records)) or self._lingers(records, census.at):
+            if not all(map(_is_over, records)) or self._lingers(records, census.at, restarts):
                 each.missed_since = None
             elif each.all_over and not (each.partial and site.has_accounting):
                 each.done = True
@@ -159,16 +171,21 @@ class Watch:
                 lost.append(each)
         return lost
 
-    def _lingers(self, records: Iterable[Attempt], now: datetime) -> bool:
+    def _lingers(self, records: Iterable[Attempt], now: datetime, restarts: Restarts) -> bool:
         """A controller needs a poll to see that a job has ended, and some time to requeue it."""
-        grace = timedelta(seconds=2 * self._interval + 10)
+        grace = 2 * self._interval + 10
         for job in records:
-            if job.ended_at and now < job.ended_at + grace and may_restart(job):
-                text = f"{job.job_id} attempt {job.attempt} may be requeued under its policy"
-                if text not in self._noted:
-                    self._noted.add(text)
-                    self._note(f"{text}: waiting up to {grace.total_seconds():.0f} s for that")
-                return True
+            young = job.ended_at and now < job.ended_at + timedelta(seconds=grace)
+            if why := restarts.get(job.job_id):
+                text = f"has a restart pending: {why}"
+            elif young and job.job_id not in restarts and may_restart(job):
+                text = f"may be requeued under its policy: waiting up to {grace:.0f} s for that"
+            else:
+                continue
+            if (text := f"{job.job_id}: attempt {job.attempt} {text}") not in self._noted:
+                self._noted.add(text)
+                self._note(text)
+            return True
         return False
 
     def timed_out(self, timeout: float) -> OutcomeUnknown:
@@ -205,5 +222,7 @@ async def changes(watch: Watch, timeout: float | None = None) -> AsyncIterator[A
         limit = deadline + _LAST_LOOK
 
 
-def all_succeeded(attempts: Iterable[Attempt]) -> bool:
-    return all(attempt.state is State.SUCCEEDED for attempt in attempts)
+def watch_for(connection: Connection, targets: Targets, note: Note = lambda _: None) -> Watch:
+    config = connection.config
+    interval = config.controller.poll_interval
+    return Watch(connection.observer, targets, interval, note, partial(coming_restarts, config))

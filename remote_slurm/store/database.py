@@ -93,6 +93,11 @@ def _explain(path: Path, error: Exception) -> str:
     return f"cannot use {path}: {error}"
 
 
+def has_store(config: Config) -> bool:
+    """For those who must not be the ones to create it."""
+    return os.path.exists(config.state_path / FILE_NAME)
+
+
 @contextmanager
 def open_store(config: Config) -> Iterator[Store]:
     path = config.state_path / FILE_NAME

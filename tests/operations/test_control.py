@@ -10,6 +10,7 @@ from remote_slurm.model.attempt import Block, Cause
 from remote_slurm.model.errors import NeverRan, OutcomeUnknown, Refused
 from remote_slurm.model.job_id import JobId
 from remote_slurm.operations import control
+from remote_slurm.operations.outcomes import failure
 from remote_slurm.store import events
 from remote_slurm.store.database import open_store
 from tests.scripted_observer import EPOCH, ScriptedObserver, job
@@ -75,9 +76,7 @@ async def test_nothing_is_sent_without_a_look(store, autojump_clock):
 
 async def test_an_unknown_outcome_outranks_a_refusal(store, autojump_clock):
     connection = connected([job(7, "running")])
-    error = control.failure(
-        await control.cancel(connection, store, {JobId(8): None, JobId(7): None})
-    )
+    error = failure(await control.cancel(connection, store, {JobId(8): None, JobId(7): None}))
     assert isinstance(error, OutcomeUnknown)
     assert [line.split()[1] for line in str(error).splitlines()] == ["8", "7"]
 

@@ -15,7 +15,8 @@ from remote_slurm.model.records import Accounted, Site
 from remote_slurm.operations.doctor import access, site
 from remote_slurm.operations.doctor.finding import Finding, Report, failed
 from remote_slurm.operations.doctor.programs import Programs
-from remote_slurm.store.database import FILE_NAME, open_store
+from remote_slurm.operations.status import read_status
+from remote_slurm.store.database import has_store, open_store
 from remote_slurm.store.intents import open_intents
 from remote_slurm.transport.base import Command, Transport
 from remote_slurm.transport.calls import ShellTransport
@@ -40,7 +41,7 @@ async def examine(config: Config, job: JobId | None, report: Report) -> None:
 def _store(config: Config) -> Iterator[Finding]:
     folder, fix = config.state_path, "Set state_dir to a local directory that you can write to."
     # Creating the store could leave it with the wrong owner for the service.
-    if not os.path.exists(folder / FILE_NAME):
+    if not has_store(config):
         nearest = next(filter(os.path.exists, [folder, *folder.parents]))
         if nearest.is_dir() and os.access(nearest, os.W_OK):
             yield Finding("store", "ok", f"it will be created in {folder}")
@@ -49,11 +50,13 @@ def _store(config: Config) -> Iterator[Finding]:
         return
     try:
         with open_store(config) as store:
-            intents = open_intents(store)
+            intents, status = open_intents(store), read_status(config, store)
     except RemoteSlurmError as error:
         yield failed("store", error, fix)
         return
     yield Finding("store", "ok", f"it is in {folder}")
+    if why := "it is paused" if status.paused else status.breaker:
+        yield Finding("recovery", "warning", f"it has stopped: {why}", "Run `remote-slurm resume`.")
     for intent in intents:
         message, _, advice = intent.summary.rpartition(". ")
         yield Finding("submission", "warning", message, advice)

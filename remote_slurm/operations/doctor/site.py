@@ -68,7 +68,7 @@ def settings(site: Site, controller: ControllerSettings) -> Iterator[Finding]:
         _is_on(site, "JobFileAppend"),
         "a requeued job adds to its log",
         "a requeued job overwrites the log of its failed attempt",
-        "Submit jobs that should be recovered with --open-mode=append.",
+        "With plain sbatch, give --open-mode=append. `remote-slurm submit` does that itself.",
     )
     dependencies = _words(site, "DependencyParameters") + _words(site, "SchedulerParameters")
     yield _judge(

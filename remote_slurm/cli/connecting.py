@@ -1,0 +1,24 @@
+"""Runs a command's work on the configured cluster."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from remote_slurm.cli.options import current_config
+
+if TYPE_CHECKING:
+    from remote_slurm.cluster.connection import Connection
+
+T = TypeVar("T")
+
+
+def on_cluster(work: Callable[["Connection"], Awaitable[T]]) -> T:
+    # Imported late, for the commands that can also work offline.
+    import trio
+
+    from remote_slurm.cluster.connection import open_connection
+
+    async def run() -> T:
+        async with open_connection(current_config()) as connection:
+            return await work(connection)
+
+    return trio.run(run)
