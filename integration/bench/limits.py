@@ -24,14 +24,14 @@ def refuse(name, config, *arguments):
 def main():
     with tempfile.TemporaryDirectory() as folder, Cluster() as cluster:
         config, huge, deep = cluster.config(folder), Path(folder, "huge"), Path(folder, "deep")
-        huge.write_text("#!/bin/sh\n")
+        huge.write_text("#!/bin/sh\n" * 1_000_000)
         os.truncate(huge, GIGABYTE)
         deep.write_text("[" * 1_000_000)
         refuse("a 1 GB configuration", huge, "config", "check")
         refuse("a million levels of it", deep, "config", "check")
         refuse("a 1 GB script", config, "submit", huge)
         refuse(
-            "a 100 kB comment", config, "submit", "--wrap=true", "--", "--comment=" + "[" * 90_000
+            "a 90 kB comment", config, "submit", "--wrap=true", "--", "--comment=" + "[" * 90_000
         )
         refuse("a 1 GB gres.conf", config, "gres", "check", huge)
         config = cluster.config(folder, slurm={"bin_dir": "/opt/site"})

@@ -43,8 +43,8 @@ def test_a_job_needs_a_folder_to_run_in():
 
 
 @pytest.mark.parametrize(
-    ("options", "fits"),
+    ("options", "expected"),
     [("-G3", True), ("-G3 -N1", False), ("-G3 -N1-2", True), ("-n2", True), ("-n2 -N1", False)],
 )
-def test_a_job_must_fit_in_as_many_nodes_as_it_allows(options, fits):
-    assert fits(job_fields(request(*options.split())), [node("gpu:a100:2")] * 4) is fits
+def test_a_job_must_fit_in_as_many_nodes_as_it_allows(options, expected):
+    assert fits(job_fields(request(*options.split())), [node("gpu:a100:2")] * 4) is expected
