@@ -1,6 +1,8 @@
 """One run of one job."""
 
-from collections.abc import Mapping
+import gc
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
 from enum import StrEnum
 
@@ -122,3 +124,19 @@ def changed(attempt: Attempt, **values: object) -> Attempt:
     copy = object.__new__(Attempt)
     object.__setattr__(copy, "__dict__", attempt.__dict__ | values)
     return copy
+
+
+@contextmanager
+def in_bulk() -> Iterator[None]:
+    """For a loop, with no `await`, that makes thousands of attempts.
+
+    They hold no cycles, yet so many new objects make the garbage collector walk the whole
+    program's heap, which takes as long as the loop itself.
+    """
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()

@@ -79,7 +79,7 @@ class Cluster:
 
     async def jobs(self, *, user: str | None = None) -> list[Attempt]:
         """The queue, or one user's part of it, with the jobs that ended lately."""
-        return [label(job) for job in (await survey.present(self._observer, (), user)).values()]
+        return lookup.flattened([(await survey.present(self._observer, (), user)).values()])
 
     async def attempts(self, job: Job) -> list[Attempt]:
         """Every attempt of a job, oldest first, with its log paths."""

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from remote_slurm.cluster import history, survey
 from remote_slurm.cluster.observer import Observer
-from remote_slurm.model.attempt import Attempt
+from remote_slurm.model.attempt import Attempt, in_bulk
 from remote_slurm.model.job_id import JobId
 from remote_slurm.recovery.policy import label
 
@@ -98,7 +98,8 @@ async def current(observer: Observer, targets: Targets) -> list[Attempt]:
 
 def flattened(groups: Iterable[Iterable[Attempt]]) -> list[Attempt]:
     """Each task and component once, as `jobs` would print it."""
-    return list({job.job_id: label(job) for group in groups for job in group}.values())
+    with in_bulk():
+        return list({job.job_id: label(job) for group in groups for job in group}.values())
 
 
 def may_be_purged(records: Iterable[Attempt], now: datetime, min_job_age: int | None) -> bool:

@@ -182,23 +182,25 @@ def may_restart(attempt: Attempt) -> bool:
 
 def opts_in(comment: str | None) -> bool:
     """Whether the job asks to be followed. One with an invalid policy does."""
-    return _follows(read_policy(comment))
+    return _labels(comment) is not None
 
 
-def _follows(policy: Policy | Invalid | None) -> bool:
-    return policy is not None and (isinstance(policy, Invalid) or policy.mode != "ignore")
+@functools.lru_cache(maxsize=4096)
+def _labels(comment: str | None) -> tuple[str | None, str | None] | None:
+    """The workflow that the comment names, and its mistakes. None if it does not opt in."""
+    policy = read_policy(comment)
+    if isinstance(policy, Invalid):
+        return None, policy.error
+    if policy is None or policy.mode == "ignore":
+        return None
+    return policy.workflow_id or policy.workflow_name, None
 
 
 def label(attempt: Attempt) -> Attempt:
     """Fill in `workflow` and `policy_error`. Only a job that opts in has a workflow."""
-    policy = read_policy(attempt.comment)
     workflow = error = None
-    if policy and _follows(policy):
-        if isinstance(policy, Invalid):
-            error = policy.error
-        else:
-            workflow = policy.workflow_id or policy.workflow_name
-        workflow = workflow or attempt.name or str(attempt.job_id)
+    if labels := _labels(attempt.comment):
+        workflow, error = labels[0] or attempt.name or str(attempt.job_id), labels[1]
     if workflow == attempt.workflow and error == attempt.policy_error:
         return attempt
     return changed(attempt, workflow=workflow, policy_error=error)

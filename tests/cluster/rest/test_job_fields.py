@@ -1,5 +1,6 @@
 import pytest
 
+from remote_slurm.cluster.rest.fit import fits
 from remote_slurm.cluster.rest.job_fields import NotExpressible, job_fields, placed
 from remote_slurm.config.submit import SubmitSettings
 from remote_slurm.model.spec import JobSpec
