@@ -1,10 +1,11 @@
 """Brings the store up to date with the queue: first the census, then detail where it is owed."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
 import structlog
+import trio
 from attrs import evolve
 
 from remote_slurm.cluster import history, survey
@@ -14,12 +15,17 @@ from remote_slurm.decode.log_paths import with_parent
 from remote_slurm.model.attempt import Attempt, Cause, State, changed
 from remote_slurm.model.errors import Unavailable
 from remote_slurm.model.job_id import JobId
+from remote_slurm.model.lists import batched
 from remote_slurm.model.records import JobDetail, SetAside, Site
 from remote_slurm.recovery.policy import label, opts_in
 from remote_slurm.store import attempts, gaps, health
 from remote_slurm.store.database import Store
 
 log = structlog.get_logger()
+
+# The first census of a large queue would otherwise keep `submit` and `cancel` from the store for
+# half a minute. Those who wait for SQLite's lock try ten times a second.
+_BATCH, _PAUSE = 5000, 0.11
 
 
 def report(faults: list[SetAside]) -> None:
@@ -54,15 +60,28 @@ class Tracker:
             jobs = followed
             news, missing = self._compare(jobs)
         self._seen, self._doubted = jobs, set()
+        gap = self._gap_before(census.at, site)
+        *earlier, last = batched(news, _BATCH) or [()]
+        for batch in earlier:
+            with self._store.transaction():
+                self._observe_rows(batch, site, gap is not None)
+            await trio.sleep(_PAUSE)
         with self._store.transaction():
-            watched = self._note_poll(census.at, site)
             gone = missing - {fault.job_id for fault in census.set_aside}
             for id in gone:
                 self._leave(id)
-            for id in news:
-                self._observe(jobs[id], None if watched and id in self._followed else site)
+            self._observe_rows(last, site, gap is not None)
             report(health.set_aside(self._store, "census", census.set_aside))
             health.set_aside(self._store, "detail", (), gone)
+            # Last, so that a census that was cut short does not count as having watched.
+            self._store.set("last_census", census.at.isoformat())
+            self._store.set("last_good_poll", repr(time.time()))
+            if gap and site.has_accounting:
+                gaps.add(self._store, gap, census.at)
+
+    def _observe_rows(self, ids: Iterable[JobId], site: Site, after_gap: bool) -> None:
+        for id in ids:
+            self._observe(self._seen[id], site if after_gap or id not in self._followed else None)
 
     def _compare(self, jobs: Mapping[JobId, Attempt]) -> tuple[list[JobId], set[JobId]]:
         """The jobs whose rows are news, and those that we follow and that have no row."""
@@ -90,19 +109,14 @@ class Tracker:
     def _wants(self, job: Attempt | None) -> bool:
         return self._settings.follow == "all" or bool(job and opts_in(job.comment))
 
-    def _note_poll(self, at: datetime, site: Site) -> bool:
-        """Whether the last census is so recent that no job can have come and gone since."""
+    def _gap_before(self, at: datetime, site: Site) -> datetime | None:
+        """Since when jobs may have come and gone unseen. None if the last census is too recent."""
         last = self._store.get("last_census")
-        self._store.set("last_census", at.isoformat())
-        self._store.set("last_good_poll", repr(time.time()))
         if not last or not site.min_job_age:
-            return True
+            return None
         start = datetime.fromisoformat(last)
-        if timedelta(0) <= at - start < timedelta(seconds=site.min_job_age - 5):
-            return True
-        if site.has_accounting:
-            gaps.add(self._store, min(start, at), at)
-        return False
+        watched = timedelta(0) <= at - start < timedelta(seconds=site.min_job_age - 5)
+        return None if watched else min(start, at)
 
     def _leave(self, id: JobId) -> None:
         self._followed.discard(id)
