@@ -11,7 +11,6 @@ import httpx
 from jsonschema import Draft202012Validator
 
 from integration.cluster import command_line, json_lines, remote_slurm, until
-from integration.delivery import prove
 from tests.receiver import Receiver
 from tests.stores import free_port
 from tests.web.serving import chromium
@@ -77,13 +76,6 @@ def test_a_recovered_job_reaches_the_webhook_the_api_the_metrics_and_the_page(cl
     assert receiver.events == json_lines(config, "events")[: len(receiver.events)]
     for event in receiver.events:
         Draft202012Validator(SCHEMA).validate(event)
-
-
-def test_no_event_is_lost_to_a_flaky_receiver_or_to_kill_9(cluster, tmp_path):
-    outcome = prove(cluster, tmp_path, 200)
-    assert outcome["kills"] == 3
-    assert outcome["faults"]
-    assert outcome["repeated"]
 
 
 def test_a_controller_that_cannot_write_stops_clearly_and_later_loses_nothing(cluster, tmp_path):

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from integration.cluster import Cluster, command_line, remote_slurm, until
+from integration.proofs.submit import GATES, SETTINGS, Rig, kill
 from integration.proxy import Proxy
-from integration.submit_proof import GATES, SETTINGS, Rig, kill
 from remote_slurm.config.settings import load_config
 from remote_slurm.store.database import open_store
 from remote_slurm.store.intents import open_intents

@@ -1,7 +1,5 @@
 """Breaks submissions at every step, retries each with its key, and counts how often each job ran.
 
-    python -m integration.submit_proof [SUBMISSIONS [RELEASE]]
-
 Wrappers around Slurm's commands stop a submission at a gate, so that the fault lands exactly there.
 """
 
@@ -9,7 +7,6 @@ import itertools
 import random
 import sqlite3
 import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter
@@ -187,7 +184,3 @@ def main(count=216, release="26.05"):
         twins = rig.verify(jobs)
     print(f"{len(jobs)} submissions each ran once, and {twins} twins were cancelled unstarted.")
     print("First tries by exit status:", dict(statuses))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -1,4 +1,4 @@
-"""`python -m integration.delivery [EVENTS]`: none is lost to a flaky receiver or to kill -9.
+"""No event is lost to a flaky receiver or to kill -9.
 
 Real jobs are submitted and then cancelled, which makes at least two events each. The controller is
 killed when the receiver has kept a batch but has not yet confirmed it.
@@ -7,7 +7,6 @@ killed when the receiver has kept a batch but has not yet confirmed it.
 import json
 import random
 import subprocess
-import sys
 import tempfile
 import threading
 from collections import Counter
@@ -101,6 +100,6 @@ def _lags(config):
     return json_lines(config, "events", "--destinations")
 
 
-if __name__ == "__main__":
+def main(count=10_000):
     with Cluster() as running, tempfile.TemporaryDirectory() as scratch:
-        print(prove(running, Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 10_000))
+        print(prove(running, Path(scratch), int(count)))

@@ -1,11 +1,7 @@
-"""Proves the verdicts: seeded calls through a faulty link, compared with marker files.
-
-python -m integration.verdicts [CALLS [SEED]]
-"""
+"""Proves the verdicts: seeded calls through a faulty link, compared with marker files."""
 
 import os
 import random
-import sys
 import tempfile
 import threading
 from collections import Counter
@@ -192,13 +188,9 @@ def prove(cluster, transport, count, seed):
 def main(count=1000, seed=1):
     with Cluster() as cluster:
         for transport in "ssh", "openssh":
-            tally = prove(cluster, transport, count, seed)
+            tally = prove(cluster, transport, int(count), int(seed))
             print(
                 f"{transport}: {count} calls, {tally.total()} commands, no false verdict, no leak"
             )
             for (verdict, ran), times in sorted(tally.items()):
                 print(f"  {verdict:10} {'ran' if ran else 'did not run':12} {times:5}", flush=True)
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))

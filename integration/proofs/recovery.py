@@ -1,6 +1,5 @@
 """A lost requeue under Slurm's own delays and credential lifetime. Too slow for CI."""
 
-import tempfile
 import time
 
 from integration.cluster import Cluster, running_controller, until
@@ -16,11 +15,11 @@ exec /usr/bin/scontrol "$@"
 """
 
 
-def defaults(folder):
+def main():
     with Cluster(settings={"AuthInfo": None, "MinJobAge": 900}) as cluster:
         cluster.sh("install -D /dev/stdin /opt/site/scontrol", stdin=LOSES_ONE)
         sections = {"controller": {"partitions": ["main"]}, "slurm": {"bin_dir": "/opt/site"}}
-        config = cluster.config(folder, **sections)
+        config = cluster.config(cluster.folder, **sections)
         with running_controller(config, *ACT):
             job = cluster.sbatch(policy(), f"--wrap={FAILS_ONCE}")
             until(lambda: events_of(config, "recovery.verdict", job))
@@ -36,8 +35,3 @@ def defaults(folder):
         )
         assert requeued - lost > 350
         assert waited >= 120
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        defaults(scratch)
