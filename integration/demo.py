@@ -4,19 +4,19 @@ import os
 import shlex
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from integration.cluster import Cluster, command_line, remote_slurm, running_controller, until
+from integration.cluster import Cluster, until
+from integration.commands import ACT, command_line, remote_slurm, running_controller
 from integration.images import engine
 from integration.stories import stories
+from tests.ports import free_port
 
 KEPT = Path(".demo").absolute()
-ACT = ["--mode", "act", "--acknowledge-actions"]
 WATCH = '{"APS":{"workflow_id":"demo"}}'
 RECOVER = (
     '{"APS":{"workflow_id":"llm","mode":"act","auto_resume_mode":"requeue","max_requeue_times":3}}'
@@ -38,11 +38,6 @@ JOBS = {
 def show(config, *arguments):
     print(f"\n$ remote-slurm {shlex.join(arguments)}")
     print(remote_slurm(config, *arguments).stdout, end="")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def demonstrate(cluster, port):

@@ -9,7 +9,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from integration.cluster import Cluster, command_line, json_lines, remote_slurm, until
+from integration.cluster import Cluster, until
+from integration.commands import command_line, json_lines, remote_slurm
 from remote_slurm.store.database import FORMAT
 
 TARGET = Path(__file__).parents[1] / f"tests/store/format-{FORMAT}.sqlite.gz"

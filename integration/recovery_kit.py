@@ -10,7 +10,6 @@ from remote_slurm.store import advice, events
 from remote_slurm.store.database import open_store
 from remote_slurm.store.filters import Filter
 
-ACT = ("--mode", "act", "--acknowledge-actions")
 FIRST_TIME = '[ -z "$SLURM_RESTART_COUNT" ]'
 FAILS_ONCE = f"if {FIRST_TIME}; then echo first; exit 3; fi; echo second"
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from integration.sample_store import fill
 from remote_slurm.store.database import open_store
-from tests.stores import configure, free_port
+from tests.ports import free_port
+from tests.stores import configure
 from tests.web.serving import chromium, serving
 
 LOOKS = {"light": ("light", 1200), "dark": ("dark", 1200), "phone": ("light", 390)}

@@ -1,6 +1,6 @@
 """Short forms of attempts, for tests to compare."""
 
-from integration.cluster import json_lines, remote_slurm
+from integration.commands import json_lines, remote_slurm
 
 POLICY = '--comment={"APS":{"workflow_id":"llm"}}'
 

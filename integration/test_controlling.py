@@ -7,7 +7,8 @@ import threading
 
 import pytest
 
-from integration.cluster import command_line, json_lines, remote_slurm, until
+from integration.cluster import until
+from integration.commands import command_line, json_lines, remote_slurm
 from integration.proxy import Proxy
 from remote_slurm.config.settings import load_config
 from remote_slurm.store.database import open_store

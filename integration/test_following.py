@@ -10,7 +10,8 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from integration.cluster import json_lines, remote_slurm, running_controller, until
+from integration.cluster import until
+from integration.commands import json_lines, remote_slurm, running_controller
 from integration.stories import POLICY, stories, tick, told
 from remote_slurm.model import hostlist
 

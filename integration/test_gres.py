@@ -5,7 +5,8 @@ from collections import Counter
 
 import pytest
 
-from integration.cluster import json_lines, remote_slurm, until
+from integration.cluster import until
+from integration.commands import json_lines, remote_slurm
 from remote_slurm.gres.entries import entries
 from tests.gres.cases import ACCEPTED, GPU, REJECTED, TWO
 

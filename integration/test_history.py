@@ -2,7 +2,8 @@
 
 import pytest
 
-from integration.cluster import Cluster, json_lines, remote_slurm, until
+from integration.cluster import Cluster, until
+from integration.commands import json_lines, remote_slurm
 from integration.images import SUITES
 from integration.stories import POLICY, stories, tick, told
 

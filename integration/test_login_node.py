@@ -7,12 +7,15 @@ from collections import Counter
 import pytest
 import trio
 
-from integration.cluster import Cluster, json_lines, remote_slurm, until
+from integration.cluster import Cluster, until
+from integration.commands import json_lines, remote_slurm
 from integration.proxy import Proxy
-from integration.sshd import PORTS, Key, each_ssh, login_node, opened, profile, sh, whoami
+from integration.sshd import PORTS, login_node, profile
+from integration.transports import each_ssh, opened, sh, whoami
 from remote_slurm.cluster.environment import query, submission
 from remote_slurm.model.errors import NeverRan, OutcomeUnknown
 from remote_slurm.transport.base import Command, Done
+from tests.keys import Key
 
 pytestmark = each_ssh
 NAME = "it's a\\b (v2) !x"

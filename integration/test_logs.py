@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 
-from integration.cluster import command_line, json_lines, remote_slurm, until
+from integration.cluster import until
+from integration.commands import command_line, json_lines, remote_slurm
 from integration.rest import start_slurmrestd, without_ssh
 
 # Each file's content names the attempt that wrote it.

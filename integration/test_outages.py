@@ -2,7 +2,8 @@
 
 import pytest
 
-from integration.cluster import Cluster, json_lines, remote_slurm, running_controller, until
+from integration.cluster import Cluster, until
+from integration.commands import json_lines, remote_slurm, running_controller
 from integration.proxy import Proxy
 from integration.stories import POLICY, stories, tick
 

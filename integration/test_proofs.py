@@ -1,7 +1,7 @@
 """Short forms of the proofs. test_submit_faults.py has that of `submit`."""
 
 from integration.proofs import delivery, verdicts
-from integration.sshd import each_ssh
+from integration.transports import each_ssh
 
 
 @each_ssh

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from integration.cluster import json_lines, remote_slurm, running_controller, until
+from integration.cluster import until
+from integration.commands import ACT, json_lines, remote_slurm, running_controller
 from integration.recovery_kit import (
-    ACT,
     FAILS_ONCE,
     FIRST_TIME,
     advice_for,

@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from integration.cluster import Cluster, json_lines, remote_slurm, running_controller, until
+from integration.cluster import Cluster, until
+from integration.commands import ACT, json_lines, remote_slurm, running_controller
 from integration.recovery_kit import (
-    ACT,
     FAILS_ONCE,
     FIRST_TIME,
     advice_for,

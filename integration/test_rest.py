@@ -9,7 +9,8 @@ import pytest
 import trio
 
 from integration import rest
-from integration.cluster import Cluster, json_lines, remote_slurm, until
+from integration.cluster import Cluster, until
+from integration.commands import json_lines, remote_slurm
 from integration.proxy import Proxy
 from remote_slurm.cluster.connection import open_connection
 from remote_slurm.cluster.controls import controls_for
@@ -21,7 +22,7 @@ from remote_slurm.model.job_id import JobId
 from remote_slurm.model.spec import JobSpec
 from remote_slurm.operations.submit import submit
 from remote_slurm.store.database import open_store
-from tests.cluster.rest.tls import authority, tls_front
+from tests.tls import authority, tls_front
 
 CLIENT_IDS = (
     "sed -i 's/^AuthAltParameters=.*/&,use_jwt_client_ids/' /etc/slurm/slurm{,dbd}.conf\n"

@@ -4,17 +4,10 @@ import subprocess
 
 import pytest
 
-from integration.cluster import Cluster, command_line, remote_slurm, until
+from integration.cluster import Cluster, until
+from integration.commands import ACT, command_line, remote_slurm
 from integration.proxy import Proxy
-from integration.recovery_kit import (
-    ACT,
-    FIRST_TIME,
-    advice_for,
-    configure,
-    events_of,
-    policy,
-    queued,
-)
+from integration.recovery_kit import FIRST_TIME, advice_for, configure, events_of, policy, queued
 
 # Stands in for squeue and scontrol. At the step named in /tmp/trap it waits for the test.
 WRAPPER = r"""#!/bin/bash

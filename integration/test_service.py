@@ -10,9 +10,10 @@ from pathlib import Path
 import httpx
 from jsonschema import Draft202012Validator
 
-from integration.cluster import command_line, json_lines, remote_slurm, until
+from integration.cluster import until
+from integration.commands import ACT, command_line, json_lines, remote_slurm
+from tests.ports import free_port
 from tests.receiver import Receiver
-from tests.stores import free_port
 from tests.web.serving import chromium
 
 SCHEMA = json.loads((Path(__file__).parents[1] / "schema/event.json").read_text())
@@ -35,7 +36,7 @@ def test_a_recovered_job_reaches_the_webhook_the_api_the_metrics_and_the_page(cl
             publish={"webhooks": [{"url": receiver.url}, dead]},
             web={"listen": listen},
         )
-        command = command_line(config, "controller", "--mode", "act", "--acknowledge-actions")
+        command = command_line(config, "controller", *ACT)
         process = subprocess.Popen(command, env=os.environ | {"NOTIFY_SOCKET": str(tmp_path / "n")})
         try:
             assert [systemd.recv(99), systemd.recv(99)] == [b"READY=1", b"WATCHDOG=1"]

@@ -7,9 +7,12 @@ import subprocess
 
 import pytest
 
-from integration.cluster import Cluster, command_line, json_lines, remote_slurm, until
+from integration.cluster import Cluster, until
+from integration.commands import command_line, json_lines, remote_slurm
 from integration.proxy import Proxy
-from integration.sshd import PORTS, Key, closed_port, login_node, profile
+from integration.sshd import PORTS, login_node, profile
+from tests.keys import Key
+from tests.ports import free_port
 
 SECOND_FACTOR = "UsePAM yes", "KbdInteractiveAuthentication yes"
 SECOND_FACTOR += ("AuthenticationMethods publickey,keyboard-interactive",)
@@ -117,7 +120,7 @@ def test_init_goes_through_a_jump_host_and_doctor_names_each_hop(cluster, config
 
 
 def test_init_says_when_nothing_listens(cluster, config):
-    assert "Connection refused" in init(config, cluster, port=closed_port(), status=3).stderr
+    assert "Connection refused" in init(config, cluster, port=free_port(), status=3).stderr
 
 
 def test_one_login_with_a_second_factor_serves_every_later_command(cluster, config, tmp_path):
@@ -185,7 +188,7 @@ def test_doctor_tries_at_once_after_a_refusal_and_shows_a_certificates_expiry(cl
 
 def test_doctor_checks_the_other_login_nodes_too(cluster, tmp_path):
     with login_node(cluster, Key(tmp_path)) as unpinned:
-        others = [{"host": "127.0.0.1", "port": port} for port in (closed_port(), unpinned.port)]
+        others = [{"host": "127.0.0.1", "port": port} for port in (free_port(), unpinned.port)]
         config = cluster.config(tmp_path, ssh={"fallback_hosts": others})
         lines = remote_slurm(config, "doctor", "--json", status=1).stdout.splitlines()
     levels = [found["level"] for found in map(json.loads, lines) if found["check"] == "login"]

@@ -1,6 +1,7 @@
 """The snippet tells a job why it is stopped, under the real causes."""
 
-from integration.cluster import remote_slurm, until
+from integration.cluster import until
+from integration.commands import remote_slurm
 
 SCRIPT = """\
 #!/bin/{shell}

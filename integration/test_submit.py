@@ -8,7 +8,8 @@ from datetime import timedelta
 
 import pytest
 
-from integration.cluster import command_line, json_lines, remote_slurm, until
+from integration.cluster import until
+from integration.commands import command_line, json_lines, remote_slurm
 from remote_slurm import JobSpec, Refused, connect
 
 

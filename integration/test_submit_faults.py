@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from integration.cluster import Cluster, command_line, remote_slurm, until
+from integration.cluster import Cluster, until
+from integration.commands import ACT, command_line, remote_slurm
 from integration.proofs.submit import GATES, SETTINGS, Rig, kill
 from integration.proxy import Proxy
 from remote_slurm.config.settings import load_config
@@ -67,7 +68,7 @@ def test_a_twin_that_lands_late_is_cancelled_by_an_acting_tick(rig):
     assert rig.jobs("late")[twin] == HELD
 
     config = rig.cluster.config(rig.folder, controller={"partitions": ["main"]})
-    remote_slurm(config, "controller", "--once", "--mode", "act", "--acknowledge-actions")
+    remote_slurm(config, "controller", "--once", *ACT)
     assert rig.jobs("late")[twin].startswith("CANCELLED")
     assert rig.verify({"late": job}) == 1
     assert intents(rig) == []

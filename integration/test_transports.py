@@ -10,10 +10,13 @@ import pytest
 import trio
 
 from integration.cluster import Cluster
-from integration.sshd import PORTS, Key, closed_port, login_node, opened, sh
+from integration.sshd import PORTS, login_node
+from integration.transports import opened, sh
 from remote_slurm.model.errors import NeverRan, OutcomeUnknown, UsageError
 from remote_slurm.transport import pool, shell
 from remote_slurm.transport.base import Command, Done
+from tests.keys import Key
+from tests.ports import free_port
 
 EVERY_BYTE = bytes(range(256))
 
@@ -248,7 +251,7 @@ async def test_a_port_and_a_socket_are_reached_from_the_far_side(settings):
                 assert greeting in await stream.receive_some()
         # OpenSSH's client accepts a connection before it knows whether the far end will.
         with pytest.raises((NeverRan, trio.BrokenResourceError, EOFError)):
-            await _first_bytes(transport, closed_port())
+            await _first_bytes(transport, free_port())
         nursery.cancel_scope.cancel()
 
 

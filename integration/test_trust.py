@@ -7,10 +7,14 @@ from contextlib import contextmanager
 
 import pytest
 
-from integration.cluster import Cluster, remote_slurm, until
+from integration.cluster import Cluster, until
+from integration.commands import remote_slurm
 from integration.proxy import Proxy
-from integration.sshd import PORTS, Key, closed_port, each_ssh, login_node, opened, sh, whoami
+from integration.sshd import PORTS, login_node
+from integration.transports import each_ssh, opened, sh, whoami
 from remote_slurm.model.errors import ConfigError, NeverRan
+from tests.keys import Key
+from tests.ports import free_port
 
 pytestmark = each_ssh
 
@@ -154,7 +158,7 @@ async def test_a_certificate_for_another_host_or_time_is_refused(
 
 async def test_login_fails_over_from_an_unreachable_node(settings, cluster, keys):
     ssh = {
-        "port": closed_port(),
+        "port": free_port(),
         "fallback_hosts": [{"host": "127.0.0.1", "port": cluster.port}],
         "host_keys": [keys["ed25519"].public, cluster.host_key],
     }

@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from integration.cluster import Cluster, command_line, json_lines, remote_slurm, until
+from integration.cluster import Cluster, until
+from integration.commands import command_line, json_lines, remote_slurm
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
 """Stores with something in them, for the tests of what reads one."""
 
 import json
-import socket
 
 import trio
 
@@ -32,11 +31,6 @@ def add_jobs(store, ids, **fields):
     with store.transaction():
         for id in ids:
             attempts.save(store, attempt(id, **fields))
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 async def eventually(check):

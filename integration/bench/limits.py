@@ -6,7 +6,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from integration.cluster import Cluster, command_line
+from integration.cluster import Cluster
+from integration.commands import command_line
 
 GIGABYTE = 1 << 30
 

@@ -10,7 +10,8 @@ import trio
 
 import remote_slurm
 from integration.bench.measure import ROOMY, fill, link, medians, megabytes, report, timed
-from integration.cluster import Cluster, json_lines, running_controller, until
+from integration.cluster import Cluster, until
+from integration.commands import json_lines, running_controller
 from remote_slurm.cluster.cli_observer import census_query
 from remote_slurm.cluster.connection import open_connection
 from remote_slurm.config.settings import load_config

@@ -8,7 +8,8 @@ from contextlib import closing
 from datetime import datetime
 
 from integration.bench.measure import ROOMY, link, report
-from integration.cluster import Cluster, running_controller, until
+from integration.cluster import Cluster, until
+from integration.commands import running_controller
 
 POLL = 10
 POLICY = '--comment={"APS":{"mode":"act","auto_resume_mode":"requeue"}}'

@@ -14,7 +14,7 @@ import structlog
 import trio
 
 from integration.bench.measure import medians, megabytes, report
-from integration.cluster import remote_slurm
+from integration.commands import remote_slurm
 from remote_slurm.cluster.cli_observer import CliObserver
 from remote_slurm.cluster.connection import Connection
 from remote_slurm.config.settings import load_config

@@ -8,7 +8,8 @@ from contextlib import closing
 
 from integration.bench.measure import fill, megabytes
 from integration.bench.recovery import POLICY
-from integration.cluster import Cluster, running_controller
+from integration.cluster import Cluster
+from integration.commands import running_controller
 
 MINUTES = 20
 # One in three fails once, and is recovered.

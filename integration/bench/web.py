@@ -17,7 +17,8 @@ import trio
 from integration.sample_store import fill
 from remote_slurm.store.database import open_store
 from remote_slurm.web.server import serve
-from tests.stores import configure, free_port
+from tests.ports import free_port
+from tests.stores import configure
 
 PATHS = [
     "/",

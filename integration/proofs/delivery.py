@@ -12,7 +12,8 @@ import threading
 from collections import Counter
 from pathlib import Path
 
-from integration.cluster import Cluster, command_line, json_lines, until
+from integration.cluster import Cluster, until
+from integration.commands import command_line, json_lines
 from tests.receiver import Receiver, is_signed
 
 _ANSWERS = [204] * 14 + [500, 400, (429, {"retry-after": "1"}), "drop", "keep, then drop", "hang"]

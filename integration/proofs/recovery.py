@@ -2,8 +2,9 @@
 
 import time
 
-from integration.cluster import Cluster, running_controller, until
-from integration.recovery_kit import ACT, FAILS_ONCE, events_of, policy, queued, settled
+from integration.cluster import Cluster, until
+from integration.commands import ACT, running_controller
+from integration.recovery_kit import FAILS_ONCE, events_of, policy, queued, settled
 
 # The first requeuehold is lost on its way to slurmctld, which nobody can know.
 LOSES_ONE = b"""#!/bin/sh

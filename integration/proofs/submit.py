@@ -13,7 +13,8 @@ from collections import Counter
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from integration.cluster import Cluster, command_line, remote_slurm, until
+from integration.cluster import Cluster, until
+from integration.commands import command_line, remote_slurm
 from integration.proxy import Proxy
 
 GATES = r"""

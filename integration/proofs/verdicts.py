@@ -13,7 +13,7 @@ import trio
 
 from integration.cluster import Cluster, until
 from integration.proxy import DOWN, UP, Proxy
-from integration.sshd import opened, sh
+from integration.transports import opened, sh
 from remote_slurm.model.errors import NeverRan, OutcomeUnknown
 from remote_slurm.transport.base import Done
 

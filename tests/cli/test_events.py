@@ -6,7 +6,7 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from integration.cluster import command_line
+from integration.commands import command_line
 from remote_slurm.cli.main import main
 from remote_slurm.model.attempt import Cause, State
 from remote_slurm.store import cursors, health

@@ -8,8 +8,9 @@ from remote_slurm.model.errors import ConfigError
 from remote_slurm.publish.service import Publisher
 from remote_slurm.store import cursors
 from remote_slurm.store.database import open_store
+from tests.ports import free_port
 from tests.receiver import Receiver
-from tests.stores import add_jobs, configure, eventually, free_port
+from tests.stores import add_jobs, configure, eventually
 
 
 def sequences(text):

@@ -13,8 +13,9 @@ from remote_slurm.publish.service import Publisher
 from remote_slurm.publish.webhook import Webhook
 from remote_slurm.store import cursors, events
 from remote_slurm.store.database import open_store
+from tests.ports import free_port
 from tests.receiver import Receiver, is_signed
-from tests.stores import add_jobs, configure, free_port
+from tests.stores import add_jobs, configure
 
 KEY = bytes(range(32))
 SECRET = "whsec_" + base64.b64encode(KEY).decode()

@@ -2,11 +2,11 @@ import subprocess
 
 import pytest
 
-from integration.sshd import Key
 from remote_slurm.config.settings import load_config
 from remote_slurm.model.errors import ConfigError
 from remote_slurm.transport.openssh_options import prepare_master
 from remote_slurm.transport.route import routes
+from tests.keys import Key
 
 
 @pytest.fixture(scope="module")

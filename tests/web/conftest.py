@@ -10,7 +10,8 @@ from remote_slurm.model.advice import Action, Advice, Status
 from remote_slurm.model.attempt import Cause, State
 from remote_slurm.store import advice, attempts
 from remote_slurm.store.database import open_store
-from tests.stores import HOSTILE, attempt, configure, free_port
+from tests.ports import free_port
+from tests.stores import HOSTILE, attempt, configure
 from tests.web.serving import serving
 
 

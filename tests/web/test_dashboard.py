@@ -7,7 +7,8 @@ from playwright.sync_api import expect
 from remote_slurm.model.attempt import Block, State
 from remote_slurm.model.records import SetAside
 from remote_slurm.store import attempts, cursors, health, stops
-from tests.stores import HOSTILE, add_jobs, attempt, configure, free_port
+from tests.ports import free_port
+from tests.stores import HOSTILE, add_jobs, attempt, configure
 from tests.web.serving import chromium, serving
 
 PAGES = ["/", "/workflows", "/jobs", "/attempts", "/jobs/11", "/nodes", "/audit"]

@@ -13,7 +13,7 @@ from remote_slurm.model.errors import (
     RemoteSlurmError,
 )
 from tests.cluster.rest.server import KEY, connect, errors, served, settings
-from tests.cluster.rest.tls import authority, tls_front
+from tests.tls import authority, tls_front
 
 FINE = 200, {"errors": [], "warnings": []}
 IDENTITY = {"uid": 7, "gid": 8, "gids": [8, 9], "gecos": "A", "dir": "/home/a", "shell": "/bin/sh"}

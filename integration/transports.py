@@ -1,0 +1,30 @@
+"""Calls through the product's transports, with no command line in between."""
+
+from collections import Counter
+from contextlib import asynccontextmanager
+
+import pytest
+
+from remote_slurm.cluster.environment import setup_script
+from remote_slurm.config.settings import load_config
+from remote_slurm.transport.base import Command
+from remote_slurm.transport.opening import open_transport
+
+each_ssh = pytest.mark.parametrize("transport", ["ssh", "openssh"])
+
+
+def sh(script, *arguments, **options):
+    return Command(["sh", "-c", script, "sh", *arguments], **options)
+
+
+@asynccontextmanager
+async def opened(settings, counters=None, *, spare=False):
+    config = load_config(settings)
+    counters = Counter() if counters is None else counters
+    async with open_transport(config, setup_script(config.slurm), counters, spare=spare) as it:
+        yield it
+
+
+async def whoami(settings):
+    async with opened(settings) as transport:
+        return (await transport.read([Command(["id", "-un"])]))[0].stdout.decode().strip()
