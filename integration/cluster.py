@@ -61,7 +61,7 @@ class Cluster:
             image(self.release),
         )
         try:
-            self.sh("timeout 170 sh -c 'until [ -e /run/ready ]; do sleep 0.1; done'")
+            self.wait_until("[ -e /run/ready ]", timeout=170)
         except AssertionError:
             logs = self._engine("logs", self.name)
             raise RuntimeError(f"the cluster did not boot:\n{logs.stdout}{logs.stderr}") from None
@@ -104,11 +104,28 @@ class Cluster:
         """Submit with plain sbatch, and return the job id."""
         return self.sh(shlex.join(["sbatch", "--parsable", *arguments]), user, script.encode())
 
+    def wait_until(self, condition, user="root", *, timeout=120, otherwise=":"):
+        """Wait until shell code succeeds. If it never does, `otherwise` may say why."""
+        loop = shlex.quote(f"until {condition}; do sleep 0.1; done")
+        self.sh(f"timeout {timeout} bash -c {loop} || {{ {otherwise}; exit 1; }}", user)
+
     def wait_for(self, job, *states, timeout=120):
         """Wait until the queue shows the job in one of these Slurm states."""
         probe = f"squeue -h -t all -r -j {job} -o %T | grep -qxE '{'|'.join(states)}'"
-        loop = shlex.quote(f"until {probe}; do sleep 0.2; done")
-        self.sh(f"timeout {timeout} sh -c {loop} || {{ scontrol show job {job}; exit 1; }}")
+        self.wait_until(probe, timeout=timeout, otherwise=f"scontrol show job {job}")
+
+    def shown(self, job, fields="RestartCnt State"):
+        """What squeue itself says, such as ["1|RUNNING"], with a row for each task."""
+        columns = ",".join(f"{field}:|" for field in fields.split())
+        text = self.sh(f"SLURM_TIME_FORMAT=%s squeue -h -r -t all -j {job} -O '{columns}'")
+        return [line.removesuffix("|") for line in text.splitlines()]
+
+    def wrap(self, program, code):
+        """Stand a site's script in for a program of /usr/bin. Returns the `slurm` section for it."""
+        # A running controller must never find half a script.
+        install = f"install -D /dev/stdin /opt/site/new; mv /opt/site/{{new,{program}}}"
+        self.sh(install, stdin=f"#!/bin/bash\n{code}\n".encode())
+        return {"bin_dir": "/opt/site"}
 
     def daemon(self, action, name, *arguments):
         """start, stop, kill, pause or resume a daemon. See image/daemon for their names."""
@@ -116,6 +133,14 @@ class Cluster:
 
     def reconfigure(self, settings):
         self.sh(f"{_edit_slurm_conf(settings)}\nscontrol reconfigure")
+        self.wait_until("squeue")
+
+    def forget_jobs(self, first_id=1):
+        """Slurm purges once a minute. Starting clean forgets at once, and reuses ids."""
+        self.daemon("stop", "slurmctld")
+        self.sh(_edit_slurm_conf({"FirstJobId": first_id}))
+        self.sh("rm /var/spool/slurmctld/job_state*")
+        self.daemon("start", "slurmctld", "-c")
 
     def settings(self, folder, user="alice", **sections):
         """A configuration for this cluster. `ssh` adds to that section; None drops a section."""

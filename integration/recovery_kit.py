@@ -44,7 +44,3 @@ def events_of(config, type, job=None):
     with open_store(load_config(config)) as store:
         found = events.listed(store, Filter(job=job and JobId(job)))
         return [event.data for event in found if event.type == type]
-
-
-def queued(cluster, job, fields="RestartCnt:|,State:"):
-    return cluster.sh(f"SLURM_TIME_FORMAT=%s squeue -h -r -t all -j {job} -O '{fields}'")

@@ -4,14 +4,12 @@ import time
 
 import jwt
 
-from integration.cluster import until
-
 TUNNEL = {"url": "http://127.0.0.1:6820"}
 
 
 def start_slurmrestd(cluster, *arguments):
     cluster.daemon("start", "slurmrestd", *arguments)
-    until(lambda: not cluster.run("test -S /run/slurmrestd/socket").returncode)
+    cluster.wait_until("[ -S /run/slurmrestd/socket ]")
     cluster.sh("chmod 666 /run/slurmrestd/socket")
     (cluster.folder / "jwt.key").write_bytes(cluster.run("cat /etc/slurm/jwt_hs256.key").stdout)
     return cluster

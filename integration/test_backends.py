@@ -49,15 +49,6 @@ def targets(*ids):
     return dict.fromkeys(map(JobId, ids))
 
 
-def queue(lab, job, fields="%T %r"):
-    return lab.sh(f"squeue -h -r -t all -S i -j {job} -o '{fields}'").splitlines()
-
-
-def succeeded(outcomes):
-    assert control.failure(outcomes) is None
-    return True
-
-
 @pytest.fixture(scope="module")
 def past(lab):
     """Jobs that have ended, and which accounting knows to have."""
@@ -206,7 +197,7 @@ async def test_a_twin_is_cancelled_only_while_it_is_pending(connect, lab):
     async with connect() as (connection, _):
         assert await submitter_for(connection).user() == "alice"
         await submitter_for(connection).cancel_pending([JobId(running), JobId(held)])
-    assert queue(lab, running, "%T") + queue(lab, held, "%T") == ["RUNNING", "CANCELLED"]
+    assert lab.shown(running, "State") + lab.shown(held, "State") == ["RUNNING", "CANCELLED"]
 
 
 @pytest.mark.parametrize("shape", [[], ["--array=1-3"], ["-n1", ":", "-n1"]], ids=str)
@@ -214,14 +205,14 @@ async def test_hold_release_and_cancel(connect, lab, shape):
     job = lab.sbatch("--begin=now+1hour", *shape, "--wrap=true")
     bystander = lab.sbatch("--hold", "--wrap=true")
     async with connect() as (connection, store):
-        assert succeeded(await control.hold(connection, store, targets(job)))
-        assert set(queue(lab, job)) == {"PENDING JobHeldUser"}
-        assert succeeded(await control.release(connection, store, targets(job)))
-        assert "Held" not in str(queue(lab, job))
+        assert not control.failure(await control.hold(connection, store, targets(job)))
+        assert set(lab.shown(job, "State Reason")) == {"PENDING|JobHeldUser"}
+        assert not control.failure(await control.release(connection, store, targets(job)))
+        assert "Held" not in str(lab.shown(job, "State Reason"))
         for _ in range(2):
-            assert succeeded(await control.cancel(connection, store, targets(job)))
-    assert set(queue(lab, job, "%T")) == {"CANCELLED"}
-    assert queue(lab, bystander) == ["PENDING JobHeldUser"]
+            assert not control.failure(await control.cancel(connection, store, targets(job)))
+    assert set(lab.shown(job, "State")) == {"CANCELLED"}
+    assert lab.shown(bystander, "State Reason") == ["PENDING|JobHeldUser"]
 
 
 async def test_cancelling_tasks_spares_their_array(connect, lab):
@@ -237,12 +228,12 @@ async def test_changing_another_users_job_is_refused(connect, lab):
         outcomes = await control.cancel(connection, store, targets(job))
         outcomes += await control.release(connection, store, targets(job))
     assert [type(outcome.error) for outcome in outcomes] == [Refused, Refused]
-    assert queue(lab, job) == ["PENDING JobHeldUser"]
+    assert lab.shown(job, "State Reason") == ["PENDING|JobHeldUser"]
 
 
 async def test_a_signal_reaches_the_script(connect, lab):
     job = lab.sbatch("--wrap=trap 'exit 0' USR1; touch up-$SLURM_JOB_ID; sleep 300 & wait")
-    until(lambda: not lab.run(f"test -e up-{job}", "alice").returncode)
+    lab.wait_until(f"[ -e up-{job} ]", "alice")
     async with connect() as (connection, _):
-        assert succeeded(await control.signal(connection, targets(job), "USR1", "batch"))
+        assert not control.failure(await control.signal(connection, targets(job), "USR1", "batch"))
     lab.wait_for(job, "COMPLETED")

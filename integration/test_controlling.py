@@ -1,6 +1,5 @@
 """cancel, hold, release, requeue and wait, as a user runs them."""
 
-import json
 import re
 import subprocess
 import threading
@@ -20,25 +19,19 @@ def config(cluster, tmp_path):
     cluster.sh("scancel -u alice")
 
 
-def shown(cluster, job, fields="State"):
-    """What squeue itself says, one task a line."""
-    options = ",".join(f"{field}:|" for field in fields.split())
-    text = cluster.sh(f"squeue -h -r -t all -j {job} -O '{options}'")
-    return [line.rstrip("|") for line in text.splitlines()]
-
-
 def running(cluster, *options, script="sleep 600"):
     job = cluster.sbatch("--requeue", *options, "--wrap", script)
     cluster.wait_for(job, "RUNNING")
     return job
 
 
-def wrapped(cluster, tmp_path, program, script):
-    """A configuration under which `program` is this script. The real one is in /usr/bin."""
-    folder = f"/tmp/{tmp_path.name}"
-    text = f"#!/bin/sh\n{script}\n".encode()
-    cluster.sh(f"mkdir {folder}; install -m 755 /dev/stdin {folder}/{program}", stdin=text)
-    return cluster.config(tmp_path / "wrapped", slurm={"bin_dir": folder})
+@pytest.fixture
+def wrapped(cluster, tmp_path):
+    """Gives a configuration under which one of Slurm's programs is this shell code."""
+    yield lambda program, code, **sections: cluster.config(
+        tmp_path / "wrapped", slurm=cluster.wrap(program, code), **sections
+    )
+    cluster.sh("rm -rf /opt/site")
 
 
 def test_cancel_ends_running_and_pending_jobs_and_records_stops(cluster, config):
@@ -56,12 +49,12 @@ def test_one_bad_job_does_not_spare_the_others(cluster, config):
     done = remote_slurm(config, "cancel", 999999, foreign, own, status=4)
     assert "999999 is not in the queue" in done.stderr
     assert re.search(f"{foreign} was not cancelled.*Access/permission denied", done.stderr)
-    assert shown(cluster, own) + shown(cluster, foreign) == ["CANCELLED", "PENDING"]
+    assert cluster.shown(own, "State") + cluster.shown(foreign, "State") == ["CANCELLED", "PENDING"]
 
 
-def test_exit_0_without_an_effect_is_not_believed(cluster, config, tmp_path):
+def test_exit_0_without_an_effect_is_not_believed(cluster, config, wrapped):
     job = cluster.sbatch("--hold", "--wrap", "true")
-    done = remote_slurm(wrapped(cluster, tmp_path, "scancel", "exit 0"), "cancel", job, status=5)
+    done = remote_slurm(wrapped("scancel", "exit 0"), "cancel", job, status=5)
     assert "does not show its effect" in done.stderr
 
 
@@ -77,7 +70,7 @@ def test_a_signal_reaches_the_script_or_the_steps_as_asked(cluster, config):
     until(lambda: b"script" in log())
     remote_slurm(config, "cancel", "--signal", "12", job)
     until(lambda: b"step" in log())
-    assert shown(cluster, job) == ["RUNNING"]
+    assert cluster.shown(job, "State") == ["RUNNING"]
     assert json_lines(config, "events") == []
     remote_slurm(config, "cancel", "--signal", "NOPE", job, status=2)
     held = cluster.sbatch("--hold", "--wrap", "true")
@@ -89,7 +82,7 @@ def test_hold_and_release_touch_only_the_pending_tasks_that_were_named(cluster, 
     cluster.wait_for(f"{job}_0", "RUNNING")
 
     def held():
-        rows = [row.split("|") for row in shown(cluster, job, "ArrayTaskID PriorityLong")]
+        rows = [row.split("|") for row in cluster.shown(job, "ArrayTaskID PriorityLong")]
         return sorted(int(task) for task, priority in rows if priority == "0")
 
     remote_slurm(config, "hold", f"{job}_4", f"{job}_[8-10]")
@@ -102,7 +95,7 @@ def test_hold_and_release_touch_only_the_pending_tasks_that_were_named(cluster, 
     remote_slurm(config, "release", job)
     assert held() == []
     remote_slurm(config, "cancel", f"{job}_[5-10]")
-    assert sorted(map(int, shown(cluster, f"{job} -t PD", "ArrayTaskID"))) == [2, 4, 12]
+    assert sorted(map(int, cluster.shown(f"{job} -t PD", "ArrayTaskID"))) == [2, 4, 12]
     assert "is running" in remote_slurm(config, "hold", f"{job}_0", status=4).stderr
 
 
@@ -118,7 +111,7 @@ def test_a_heterogeneous_job_is_controlled_as_a_whole(cluster, config):
     assert [a["blocked"] for a in json_lines(config, "release", job)] == [None, None]
     cluster.wait_for(job, "RUNNING")
     remote_slurm(config, "requeue", job)
-    assert shown(cluster, job, "RestartCnt") == ["1", "1"]
+    assert cluster.shown(job, "RestartCnt") == ["1", "1"]
     assert [a["state"] for a in json_lines(config, "cancel", job)] == ["cancelled"] * 2
     assert len(remote_slurm(config, "wait", job, "--json", status=1).stdout.splitlines()) == 2
 
@@ -130,7 +123,7 @@ def test_requeue_with_an_attempt_can_be_repeated(cluster, config):
     cluster.wait_for(job, "RUNNING")
     assert "nothing to do" in remote_slurm(config, "requeue", "--attempt", 0, job).stderr
     remote_slurm(config, "requeue", "--attempt", 5, job, status=4)
-    assert shown(cluster, job, "State RestartCnt") == ["RUNNING|1"]
+    assert cluster.shown(job, "State RestartCnt") == ["RUNNING|1"]
 
 
 def test_requeue_of_an_array_leaves_its_cancelled_task(cluster, config):
@@ -139,19 +132,19 @@ def test_requeue_of_an_array_leaves_its_cancelled_task(cluster, config):
         cluster.wait_for(f"{job}_{task}", state)
     cluster.sh(f"scancel {job}_2")
     remote_slurm(config, "requeue", job)
-    assert sorted(shown(cluster, job, "ArrayTaskID RestartCnt")) == ["0|1", "1|1", "2|0"]
+    assert sorted(cluster.shown(job, "ArrayTaskID RestartCnt")) == ["0|1", "1|1", "2|0"]
     assert "was cancelled" in remote_slurm(config, "requeue", f"{job}_2", status=4).stderr
 
 
 @pytest.mark.parametrize(
     ("program", "when"), [("squeue", "*RestartCnt:\\|*"), ("scontrol", "requeue*")]
 )
-def test_a_cancel_at_the_last_moment_wins_over_requeue(cluster, config, tmp_path, program, when):
+def test_a_cancel_at_the_last_moment_wins_over_requeue(cluster, config, wrapped, program, when):
     job = running(cluster)
     script = f'case "$*" in {when}) scancel {job};; esac; exec /usr/bin/{program} "$@"'
-    remote_slurm(wrapped(cluster, tmp_path, program, script), "requeue", job, status=4)
+    remote_slurm(wrapped(program, script), "requeue", job, status=4)
     cluster.wait_for(job, "CANCELLED")
-    assert shown(cluster, job, "RestartCnt") == ["0"]
+    assert cluster.shown(job, "RestartCnt") == ["0"]
 
 
 def test_a_job_that_may_not_be_requeued_is_refused_in_slurms_words(cluster, config):
@@ -159,15 +152,14 @@ def test_a_job_that_may_not_be_requeued_is_refused_in_slurms_words(cluster, conf
     assert "presently disabled" in remote_slurm(config, "requeue", job, status=4).stderr
 
 
-def test_a_requeue_whose_reply_is_lost_is_confirmed_by_looking(cluster, config, tmp_path):
+def test_a_requeue_whose_reply_is_lost_is_confirmed_by_looking(cluster, config, wrapped):
     job = running(cluster)
     script = '/usr/bin/scontrol "$@"; [ "$1" != requeue ] || { touch ~/requeued; sleep 20; }'
-    settings = json.loads(wrapped(cluster, tmp_path, "scontrol", script).read_text())
     with Proxy(cluster.port) as proxy:
-        cut = cluster.config(tmp_path / "cut", ssh={"port": proxy.port}, slurm=settings["slurm"])
+        cut = wrapped("scontrol", script, ssh={"port": proxy.port})
 
         def cut_when_requeued():
-            until(lambda: cluster.run("test -e requeued", "alice").returncode == 0)
+            cluster.wait_until("[ -e requeued ]", "alice")
             proxy.cut()
 
         cutter = threading.Thread(target=cut_when_requeued)
@@ -175,16 +167,16 @@ def test_a_requeue_whose_reply_is_lost_is_confirmed_by_looking(cluster, config, 
         remote_slurm(cut, "requeue", job)
         cutter.join()
         assert proxy.connections == 2
-    assert shown(cluster, job, "RestartCnt") == ["1"]
+    assert cluster.shown(job, "RestartCnt") == ["1"]
 
 
-def test_a_requeue_that_lands_after_a_stall_is_not_repeated(cluster, config, tmp_path):
+def test_a_requeue_that_lands_after_a_stall_is_not_repeated(cluster, config, wrapped):
     job = running(cluster)
     stall = "touch ~/asking; until [ -e /tmp/stalled ]; do sleep 0.1; done"
     script = f'[ "$1" != requeue ] || {{ {stall}; }}; exec /usr/bin/scontrol "$@"'
-    command = command_line(wrapped(cluster, tmp_path, "scontrol", script), "requeue", job)
+    command = command_line(wrapped("scontrol", script), "requeue", job)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        until(lambda: cluster.run("test -e asking", "alice").returncode == 0)
+        cluster.wait_until("[ -e asking ]", "alice")
         try:
             cluster.sh("daemon pause slurmctld; touch /tmp/stalled")
             repeat = process.communicate(timeout=150)[1].split("remote-slurm")[-1].split()
@@ -194,14 +186,14 @@ def test_a_requeue_that_lands_after_a_stall_is_not_repeated(cluster, config, tmp
     remote_slurm(config, *repeat)
     cluster.wait_for(job, "RUNNING")
     remote_slurm(config, *repeat)
-    assert shown(cluster, job, "State RestartCnt") == ["RUNNING|1"]
+    assert cluster.shown(job, "State RestartCnt") == ["RUNNING|1"]
 
 
-def test_release_refuses_the_twin_of_a_submission(cluster, config, tmp_path):
+def test_release_refuses_the_twin_of_a_submission(cluster, config, wrapped):
     lose_reply = 'case "$*" in *--test-only*) ;; *) exec >/dev/null;; esac; /usr/bin/sbatch "$@"'
-    doubtful = wrapped(cluster, tmp_path, "sbatch", lose_reply)
+    doubtful = wrapped("sbatch", lose_reply)
     job = remote_slurm(doubtful, "submit", "--wrap", "true", "--", "--hold").stdout.strip()
-    (comment,) = shown(cluster, job, "Comment")
+    (comment,) = cluster.shown(job, "Comment")
     with open_store(load_config(doubtful)) as store:
         store.execute("UPDATE intents SET sends = 2")
     twin = cluster.sbatch("--hold", f"--comment={comment}", "--wrap", "true")

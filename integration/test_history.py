@@ -8,14 +8,6 @@ from integration.images import SUITES
 from integration.stories import POLICY, stories, tick, told
 
 
-def forget(cluster):
-    """Slurm purges once a minute. Starting clean forgets at once, and counts ids from 1 again."""
-    cluster.sh("timeout 60 sh -c 'while sacct -anX -o state | grep -q RUNNING; do sleep 0.2; done'")
-    cluster.daemon("stop", "slurmctld")
-    cluster.sh("rm /var/spool/slurmctld/job_state*")
-    cluster.daemon("start", "slurmctld", "-c")
-
-
 @pytest.mark.parametrize("release", SUITES)
 def test_jobs_that_came_and_went_unseen_are_read_from_accounting(release, tmp_path):
     far_east = "ln -sf /usr/share/zoneinfo/Pacific/Kiritimati /etc/localtime"
@@ -35,7 +27,7 @@ def test_jobs_that_came_and_went_unseen_are_read_from_accounting(release, tmp_pa
         cluster.sbatch("--wrap=true")
         cluster.wait_for(unseen, "RUNNING")
         cluster.sh(f"scontrol requeue {unseen}")
-        cluster.sh("timeout 150 sh -c 'while squeue -h -t all | grep -q .; do sleep 1; done'")
+        cluster.wait_until("! squeue -h -t all | grep -q .", timeout=150)
         assert tick(config) == {
             seen: ["failed exit_code"],
             f"{het}+0": ["cancelled"],
@@ -54,7 +46,8 @@ def test_reused_ids_and_accounting_that_is_down_or_lacks_comments(tmp_path):
         tick(config)
         cluster.sh(f"scontrol release {old}")
         cluster.wait_for(old, "FAILED")
-        forget(cluster)
+        cluster.wait_until(f"sacct -nXj {old} -o state | grep -q FAILED")
+        cluster.forget_jobs()
         new = cluster.sbatch(POLICY, "-H", "--wrap=true")
         assert new == old
         cluster.daemon("stop", "slurmdbd")

@@ -3,6 +3,7 @@
 import json
 import socket
 from collections import Counter
+from contextlib import ExitStack
 
 import pytest
 import trio
@@ -41,17 +42,16 @@ def settings(cluster, tmp_path, transport):
 
 
 @pytest.fixture
-def node_with(cluster, tmp_path, settings, request):
+def node_with(cluster, tmp_path, settings):
     """Settings for a login node with these sshd options."""
 
     def start(*options, **ssh):
         key = Key(tmp_path)
-        manager = login_node(cluster, key, options=options)
-        node = manager.__enter__()
-        request.addfinalizer(lambda: manager.__exit__(None, None, None))
+        node = nodes.enter_context(login_node(cluster, key, options=options))
         return settings(port=node.port, host_keys=[key.public], **ssh)
 
-    return start
+    with ExitStack() as nodes:
+        yield start
 
 
 async def test_a_noisy_profile_has_no_effect(cluster, settings):
@@ -185,11 +185,8 @@ async def test_a_link_cut_while_idle_costs_a_change_nothing(cluster, settings):
 
 
 def test_a_wrapper_that_rejects_our_flags_is_named_by_doctor(cluster, tmp_path, transport):
-    wrapper = (
-        "#!/bin/sh\nfor word; do [ $word != --all ] || { echo no >&2; exit 1; }; done\n"
-        'exec /usr/bin/squeue "$@"\n'
-    )
-    cluster.sh("mkdir -p /opt/site; install /dev/stdin /opt/site/squeue", stdin=wrapper.encode())
+    rejects = "for word; do [ $word != --all ] || { echo no >&2; exit 1; }; done"
+    cluster.wrap("squeue", f'{rejects}; exec /usr/bin/squeue "$@"')
     with profile(cluster, "PATH=/opt/site:$PATH"):
         config = cluster.config(tmp_path, transport=transport)
         lines = remote_slurm(config, "doctor", "--json", status=1).stdout.splitlines()

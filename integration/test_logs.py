@@ -87,7 +87,7 @@ def test_the_scripts_path_needs_no_accounting(cluster, config):
     cluster.daemon("stop", "slurmdbd")
     try:
         job = cluster.sbatch("--array=3", "--wrap", "echo hello; sleep 600")
-        until(lambda: cluster.run(f"test -s slurm-{job}_3.out", "alice").returncode == 0)
+        cluster.wait_until(f"[ -s slurm-{job}_3.out ]", "alice")
         remote_slurm(config, "controller", "--once", status=None)
         (attempt,) = json_lines(config, "attempts", job)
         assert attempt["log_paths"] == [f"/home/alice/slurm-{job}_3.out"]

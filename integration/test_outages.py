@@ -10,6 +10,11 @@ from integration.stories import POLICY, stories, tick
 UNTIL_TOLD = (
     "--wrap=until [ -e end-$SLURM_JOB_ID ]; do sleep 0.2; done; exit $(cat end-$SLURM_JOB_ID)"
 )
+STOPS_HALFWAY = """
+[ "$1" = --version ] && exec /usr/bin/squeue "$1"
+/usr/bin/squeue "$@" | head -c 30000
+echo >>~/halfway; sleep 60
+"""
 
 
 def start(cluster, *options):
@@ -21,13 +26,6 @@ def start(cluster, *options):
 def end(cluster, job, code):
     cluster.sh(f"echo {code} >next; mv next end-{job}", "alice")
     cluster.wait_for(job, "FAILED", "COMPLETED")
-
-
-def wrap(cluster, program, body):
-    """Stand a site's script in for one of Slurm's programs, which it can call as $real."""
-    script = f"#!/bin/bash\nreal=$(PATH=/usr/local/bin:/usr/bin type -P {program})\n{body}\n"
-    cluster.sh(f"install -D /dev/stdin /opt/site/{program}", stdin=script.encode())
-    return {"bin_dir": "/opt/site"}
 
 
 @pytest.fixture
@@ -65,10 +63,7 @@ def test_a_link_cut_in_mid_reply_publishes_nothing_false(site, tmp_path):
         assert [before[job] for job in jobs] == [["pending"]] * 60
         published = len(json_lines(config, "events"))
         # The census stops for good halfway, with its first rows already on our side.
-        slurm = wrap(
-            site, "squeue", '[ "$1" = --version ] && exec $real "$1"\n$real "$@" | head -c 30000\n'
-            "echo >>~/halfway; sleep 60",
-        )  # fmt: skip
+        slurm = site.wrap("squeue", STOPS_HALFWAY)
         config = site.config(tmp_path, ssh={"port": proxy.port}, slurm=slurm)
         log = tmp_path / "controller.log"
         with running_controller(config):
@@ -99,36 +94,37 @@ def test_a_stalled_slurmdbd_delays_no_state_and_is_read_later(site, tmp_path):
 
 
 def test_an_upgrade_under_a_running_controller_is_checked_afresh(site, tmp_path):
-    slurm = wrap(site, "squeue", 'exec $real "$@"')
+    slurm = site.wrap("squeue", 'exec /usr/bin/squeue "$@"')
     config = site.config(tmp_path, slurm=slurm, controller={"poll_interval": "1s"})
     with running_controller(config):
         job = start(site)
         until(lambda: stories(config).get(job) == ["running"])
-        wrap(site, "squeue", 'set -o pipefail; $real "$@" | sed "s/26\\.05\\./27.11./"')
+        site.wrap("squeue", 'set -o pipefail; /usr/bin/squeue "$@" | sed "s/26\\.05\\./27.11./"')
         start(site)
         until(lambda: "Slurm 27.11 is not supported" in remote_slurm(config, "attempts").stderr)
         assert "Slurm 27.11 is not supported" in remote_slurm(config, "jobs", status=6).stderr
-        wrap(site, "squeue", 'exec $real "$@"')
+        site.wrap("squeue", 'exec /usr/bin/squeue "$@"')
         until(lambda: remote_slurm(config, "attempts").stderr == "")
 
 
 def test_a_bad_value_sets_one_job_aside_and_an_unknown_key_fails_the_read(site, tmp_path):
     odd, plain = start(site, "-Jodd"), start(site)
-    slurm = wrap(site, "squeue", '$real "$@" | sed "/odd/s/RUNNING/LEVITATING/"')
+    slurm = site.wrap("squeue", '/usr/bin/squeue "$@" | sed "/odd/s/RUNNING/LEVITATING/"')
     config = site.config(tmp_path, slurm=slurm)
     found = tick(config)
     assert (found.get(odd), found[plain]) == (None, ["running"])
     warning = remote_slurm(config, "attempts").stderr
     assert f"1 set aside, as their values cannot be read:\n  job {odd}: " in warning
     assert "LEVITATING" in remote_slurm(config, "jobs", status=6).stderr
-    wrap(site, "squeue", '$real "$@" | sed \'s/"nice":/"novelty": 1, "nice":/\'')
+    site.wrap("squeue", '/usr/bin/squeue "$@" | sed \'s/"nice":/"novelty": 1, "nice":/\'')
     assert "novelty" in remote_slurm(config, "controller", "--once", status=6).stderr
     assert stories(config)[odd] == ["running"]
 
 
-def test_a_slurm_that_cannot_write_json_is_refused_by_name(fresh_cluster, tmp_path):
-    fresh_cluster.sh("rm /usr/lib/*/slurm-wlm/data_parser_v0_0_44.so")
-    said = remote_slurm(fresh_cluster.config(tmp_path), "jobs", status=6).stderr
+def test_a_slurm_that_cannot_write_json_is_refused_by_name(tmp_path):
+    with Cluster() as cluster:
+        cluster.sh("rm /usr/lib/*/slurm-wlm/data_parser_v0_0_44.so")
+        said = remote_slurm(cluster.config(tmp_path), "jobs", status=6).stderr
     assert "Slurm 26.05 cannot write JSON" in said
 
 

@@ -13,7 +13,6 @@ from integration.recovery_kit import (
     configure,
     events_of,
     policy,
-    queued,
     settled,
 )
 
@@ -80,7 +79,7 @@ def explained(lab, job):
 
 
 def finishes(lab, job, restarts):
-    until(lambda: set(queued(lab.cluster, job).split()) == {f"{restarts}|COMPLETED"}, timeout=180)
+    until(lambda: set(lab.cluster.shown(job)) == {f"{restarts}|COMPLETED"}, timeout=180)
 
 
 def test_a_failed_job_is_restarted_once_and_explained(lab):
@@ -114,7 +113,7 @@ def test_recovery_stops(lab, name, restarts, rule):
     job = getattr(lab, name)
     *_, last = settled(lab.config, job, restarts + 1)
     assert (last.action, last.rule, last.status) == ("stop", rule, "converged")
-    assert queued(lab.cluster, job, "RestartCnt:") == str(restarts)
+    assert lab.cluster.shown(job, "RestartCnt") == [str(restarts)]
 
 
 def test_a_missing_log_folder_is_explained(lab):
@@ -132,7 +131,7 @@ def test_a_job_that_does_not_consent_is_only_observed(lab):
     until(lambda: [one for one in advice_for(lab.config, lab.observed) if one.note])
     assert "asks only to be observed" in explained(lab, lab.observed)
     assert "/APS/max_requeue_times: must be a whole number" in explained(lab, lab.invalid)
-    assert queued(lab.cluster, f"{lab.observed},{lab.invalid}").split() == ["0|FAILED"] * 2
+    assert lab.cluster.shown(f"{lab.observed},{lab.invalid}") == ["0|FAILED"] * 2
 
 
 def test_tasks_recover_one_by_one_and_components_as_one(lab):
@@ -161,7 +160,7 @@ def test_a_hung_job_that_may_not_restart_is_cancelled(lab):
 def test_a_job_that_writes_only_to_its_error_log_or_links_its_log_away_is_left_alone(lab):
     settled(lab.config, lab.hopeless)
     assert "does not belong to the job's owner" in explained(lab, lab.linked)
-    assert queued(lab.cluster, f"{lab.talks},{lab.linked}").split() == ["0|RUNNING"] * 2
+    assert lab.cluster.shown(f"{lab.talks},{lab.linked}") == ["0|RUNNING"] * 2
 
 
 def test_dependants_are_repaired_or_reported_after_a_pause(lab):
@@ -173,10 +172,10 @@ def test_dependants_are_repaired_or_reported_after_a_pause(lab):
     remote_slurm(lab.config, "pause")
     cluster.sh("touch go", "alice")
     children = f"{waits},{after_tasks}"
-    until(lambda: queued(cluster, children, "Reason:").split() == ["DependencyNeverSatisfied"] * 3)
+    until(lambda: cluster.shown(children, "Reason") == ["DependencyNeverSatisfied"] * 3)
     until(lambda: cluster.sh(f"sacct -nXj {ran} -o State") == "COMPLETED")
     until(lambda: "recovery is paused" in explained(lab, parent))
-    assert queued(cluster, parent) == "0|FAILED"
+    assert cluster.shown(parent) == ["0|FAILED"]
     remote_slurm(lab.config, "resume")
     finishes(lab, children, 0)
     told = events_of(lab.config, "recovery.dependant", parent)
@@ -191,4 +190,4 @@ def test_cancel_ends_the_recovery_of_a_job_that_has_just_failed(lab):
     remote_slurm(lab.config, "cancel", job, status=None)
     remote_slurm(lab.config, "resume")
     assert settled(lab.config, job)[0].note == "the job was cancelled"
-    assert queued(lab.cluster, job) == "0|FAILED"
+    assert lab.cluster.shown(job) == ["0|FAILED"]

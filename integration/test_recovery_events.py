@@ -13,7 +13,6 @@ from integration.recovery_kit import (
     configure,
     events_of,
     policy,
-    queued,
     settled,
 )
 from remote_slurm.model import hostlist
@@ -54,7 +53,7 @@ def test_a_preempted_job_is_requeued_by_slurm_or_by_us_but_not_by_both(site, tmp
         until(lambda: events_of(config, "recovery.noted", slurms))
     assert json_lines(config, "attempts", slurms)[0]["cause"] == "preempted"
     assert not events_of(config, "recovery.command", slurms)
-    assert queued(site, f"{slurms},{ours}", "RestartCnt:").split() == ["1", "1"]
+    assert site.shown(f"{slurms},{ours}", "RestartCnt") == ["1", "1"]
     site.sh("scancel -u alice")
 
 
@@ -75,7 +74,7 @@ def test_a_job_is_kept_off_a_node_where_different_jobs_fail_unless_it_needs_it(s
     tick(config, *ACT)
     excluded = site.sh(f"squeue -h -j {','.join([*needy, job])} --sort=i -o %T:%x").split()
     assert excluded == ["PENDING:", "PENDING:", "PENDING:n[1-2]"]
-    assert int(queued(site, job, "EligibleTime:")) > time.time() + 400
+    assert int(*site.shown(job, "EligibleTime")) > time.time() + 400
     site.sh("scancel -u alice")
 
 
@@ -95,8 +94,8 @@ def test_advice_from_observe_mode_expires_and_eager_requeue_obeys_the_evidence(s
         "hold",
         "cancel_held",
     ]
-    assert "held" not in queued(site, good, "Reason:")
-    assert (queued(site, old), queued(site, bad)) == ("0|FAILED", "1|CANCELLED")
+    assert "held" not in site.shown(good, "Reason")[0]
+    assert site.shown(old) + site.shown(bad) == ["0|FAILED", "1|CANCELLED"]
     assert "expired" in advice_for(config, old)[0].note
     site.sh("scancel -u alice")
 
@@ -104,13 +103,13 @@ def test_advice_from_observe_mode_expires_and_eager_requeue_obeys_the_evidence(s
 def test_the_breaker_stops_recovery_until_a_person_resumes_it(site, tmp_path):
     config = configure(site, tmp_path, recovery={"breaker": {"failures": 12}})
     array = site.sbatch(policy(), "--array=1-12", f"--wrap={FAILS_ONCE}")
-    until(lambda: queued(site, array).split() == ["0|FAILED"] * 12)
+    until(lambda: site.shown(array) == ["0|FAILED"] * 12)
     tick(config, *ACT)
     assert "recovery has stopped" in events_of(config, "recovery.breaker_opened")[0]["message"]
     assert not events_of(config, "recovery.command")
     remote_slurm(config, "resume")
     tick(config, *ACT)
-    assert queued(site, array, "RestartCnt:").split() == ["1"] * 12
+    assert site.shown(array, "RestartCnt") == ["1"] * 12
     site.sh("scancel -u alice")
 
 
@@ -124,18 +123,18 @@ def test_a_job_is_kept_off_the_node_that_died_under_it(site, tmp_path):
     site.daemon("start", node)
     assert (advice.status, advice.excludes, advice.spends) == ("converged", (node,), False)
     assert hostlist.expand(site.sh(f"squeue -h -t all -j {job} -o %x")) == ("n1", node)
-    assert queued(site, job, "RestartCnt:") == "1"
+    assert site.shown(job, "RestartCnt") == ["1"]
 
 
 def test_slurms_own_hold_after_a_failed_launch_is_reported_and_left(site, tmp_path):
     config = configure(site, tmp_path, controller={"users": ["alice"]})
     site.sh("touch /tmp/doom")
     job = site.sbatch(policy(), "--wrap=true")
-    until(lambda: queued(site, job, "State:|,Reason:") == "PENDING|launch failed requeued held")
+    until(lambda: site.shown(job, "State Reason") == ["PENDING|launch failed requeued held"])
     tick(config, *ACT)
     assert "blocked" in remote_slurm(config, "explain", job).stdout
     assert not events_of(config, "recovery.command", job)
-    assert queued(site, job, "Reason:") == "launch failed requeued held"
+    assert site.shown(job, "Reason") == ["launch failed requeued held"]
 
 
 def test_a_purged_job_is_too_late_and_the_setting_is_named(site, tmp_path):

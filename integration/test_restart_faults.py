@@ -7,10 +7,11 @@ import pytest
 from integration.cluster import Cluster, until
 from integration.commands import ACT, command_line, remote_slurm
 from integration.proxy import Proxy
-from integration.recovery_kit import FIRST_TIME, advice_for, configure, events_of, policy, queued
+from integration.recovery_kit import FIRST_TIME, advice_for, configure, events_of, policy
+from tests.recovery.slurm_model import REQUEUE_HOLD
 
 # Stands in for squeue and scontrol. At the step named in /tmp/trap it waits for the test.
-WRAPPER = r"""#!/bin/bash
+WRAPPER = r"""
 program=${0##*/} step=$1
 case $* in *'RestartCnt:|,State:|,Reason:') step=read; [ -e /tmp/requeued ] && step=reread ;; esac
 [ "$step" = requeuehold ] && touch /tmp/requeued
@@ -30,8 +31,8 @@ RECOVERY = {"override_requeue_delay": True, "action_timeout": "20s", "watchdog":
 @pytest.fixture(scope="module")
 def lab():
     with Cluster(settings={"MessageTimeout": 3}) as cluster:
-        cluster.sh("install -D /dev/stdin /opt/site/squeue", stdin=WRAPPER.encode())
-        cluster.sh("ln -s squeue /opt/site/scontrol")
+        for program in "squeue", "scontrol":
+            cluster.wrap(program, WRAPPER)
         yield cluster
 
 
@@ -50,12 +51,8 @@ def settings(lab, folder, **sections):
 def tick_up_to_the_trap(lab, config):
     command = command_line(config, "controller", "--once", *ACT)
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    appears(lab, "reached")
+    lab.wait_until("[ -e /tmp/reached ]")
     return process
-
-
-def appears(lab, name):
-    lab.sh(f"timeout 120 sh -c 'until [ -e /tmp/{name} ]; do sleep 0.1; done'")
 
 
 def recovers_once(lab, config, job):
@@ -65,7 +62,7 @@ def recovers_once(lab, config, job):
 
     until(converged)
     lab.wait_for(job, "RUNNING")
-    assert queued(lab, job) == "1|RUNNING"
+    assert lab.shown(job) == ["1|RUNNING"]
     assert lab.sh(f"grep -c 'Requeuing JobId={job}$' /var/log/slurm/slurmctld.log") == "1"
 
 
@@ -75,7 +72,7 @@ def test_one_restart_when_slurmctld_stalls(lab, tmp_path, step):
     controller = tick_up_to_the_trap(lab, config)
     lab.sh("daemon pause slurmctld; touch /tmp/go; chown alice /tmp/go")
     try:
-        appears(lab, "passed")
+        lab.wait_until("[ -e /tmp/passed ]")
     finally:
         lab.daemon("resume", "slurmctld")
     controller.wait(120)
@@ -104,7 +101,7 @@ def test_a_repeat_does_not_race_a_script_that_outlived_its_controller(lab, tmp_p
     controller.wait()
     remote_slurm(config, "controller", "--once", *ACT)
     assert "an earlier run" in events_of(config, "recovery.verdict", job)[-1]["message"]
-    assert queued(lab, job) == "0|FAILED"
+    assert lab.shown(job) == ["0|FAILED"]
     lab.sh("touch /tmp/go", "alice")
     recovers_once(lab, config, job)
 
@@ -122,8 +119,8 @@ def test_the_watchdog_releases_our_stranded_hold_and_no_other(lab, tmp_path):
     until(
         lambda: remote_slurm(config, "watchdog", "--once") and events_of(config, "watchdog.overdue")
     )
-    assert queued(lab, f"{job},{theirs}", "Reason:").count("held state") == 2
+    assert lab.shown(f"{job},{theirs}", "Reason") == [REQUEUE_HOLD] * 2
     remote_slurm(config, "watchdog", "--once", *ACT)
     lab.wait_for(job, "RUNNING")
-    assert queued(lab, theirs, "Reason:") == "job requeued in held state"
+    assert lab.shown(theirs, "Reason") == [REQUEUE_HOLD]
     recovers_once(lab, config, job)

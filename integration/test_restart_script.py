@@ -37,22 +37,19 @@ class RealBench:
         )
         return done.stderr.decode() if done.returncode else None
 
-    def field(self, job, format):
-        return self.cluster.sh(f"SLURM_TIME_FORMAT=%s squeue -h -r -t all -j {job} {format}")
-
     def state(self, job):
         def settled():
-            row = self.field(job, "-O 'RestartCnt:|,State:|,Reason:'").split("|")
+            row = self.cluster.shown(job, "RestartCnt State Reason")[0].split("|")
             return row[1] != "COMPLETING" and row
 
         count, state, reason = until(settled)
         return int(count), state, reason if reason in (REQUEUE_HOLD, "JobHeldUser") else None
 
     def excluded(self, job):
-        return list(hostlist.expand(self.field(job, "-o %x")))
+        return list(hostlist.expand(self.cluster.sh(f"squeue -h -t all -j {job} -o %x")))
 
     def starts_in(self, job):
-        return int(self.field(job, "-O EligibleTime")) - time.time()
+        return int(*self.cluster.shown(job, "EligibleTime")) - time.time()
 
     async def run(self, *orders, seconds=60):
         return await self.restarter.run(orders, int(time.time()) + seconds)
@@ -73,15 +70,12 @@ async def test_slurm_and_the_script_conform(bench, case):
 async def test_a_heterogeneous_job_is_requeued_whole_and_a_task_alone(bench):
     whole = bench.cluster.sbatch("-n1", ":", "-n1", "--wrap=exit 1")
     array = bench.cluster.sbatch("--array=0-2", "--wrap=exit 1")
-    until(lambda: bench.field(f"{whole},{array}", "-o %T").split() == ["FAILED"] * 5)
+    until(lambda: bench.cluster.shown(f"{whole},{array}", "State") == ["FAILED"] * 5)
     reports = await bench.run(order(f"{whole}+0", exclusion_list="n1"), order(f"{array}_2"))
     assert [verdicts(report) for report in reports] == [["done"] * 3] * 2
-    rows = bench.field(f"{whole},{array}", "-O 'JobArrayID: ,RestartCnt: ,PriorityLong:'")
-    freed = {
-        id
-        for id, count, priority in map(str.split, rows.split("\n"))
-        if int(count) and int(priority)
-    }
+    shown = bench.cluster.shown(f"{whole},{array}", "JobArrayID RestartCnt PriorityLong")
+    rows = [row.split("|") for row in shown]
+    freed = {id for id, count, priority in rows if int(count) and int(priority)}
     assert freed == {f"{whole}+0", f"{whole}+1", f"{array}_2"}
 
 

@@ -12,12 +12,12 @@ from jsonschema import Draft202012Validator
 
 from integration.cluster import until
 from integration.commands import ACT, command_line, json_lines, remote_slurm
+from integration.recovery_kit import configure, policy
 from tests.ports import free_port
 from tests.receiver import Receiver
 from tests.web.serving import chromium
 
 SCHEMA = json.loads((Path(__file__).parents[1] / "schema/event.json").read_text())
-POLICY = {"workflow_id": "llm", "mode": "act", "auto_resume_mode": "requeue"}
 FAIL_ONCE = '[ "${SLURM_RESTART_COUNT:-0}" = 1 ] || { sleep 2; echo "<i>it broke"; exit 3; }'
 
 
@@ -29,10 +29,9 @@ def test_a_recovered_job_reaches_the_webhook_the_api_the_metrics_and_the_page(cl
     api = httpx.Client(base_url=f"http://{listen}", trust_env=False, timeout=90)
     with Receiver() as receiver, systemd, api:
         dead = {"name": "dead", "url": f"http://127.0.0.1:{free_port()}"}
-        config = cluster.config(
+        config = configure(
+            cluster,
             tmp_path,
-            controller={"poll_interval": "1s", "partitions": ["main"]},
-            recovery={"backoff": "1s"},
             publish={"webhooks": [{"url": receiver.url}, dead]},
             web={"listen": listen},
         )
@@ -41,8 +40,7 @@ def test_a_recovered_job_reaches_the_webhook_the_api_the_metrics_and_the_page(cl
         try:
             assert [systemd.recv(99), systemd.recv(99)] == [b"READY=1", b"WATCHDOG=1"]
             options = ["--requeue", "--mem=10", "--gres=gpu:1", f"--job-name={name}"]
-            comment = f"--comment={json.dumps({'APS': POLICY})}"
-            job = cluster.sbatch(*options, comment, f"--wrap={FAIL_ONCE}")
+            job = cluster.sbatch(*options, policy(workflow_id="llm"), f"--wrap={FAIL_ONCE}")
             until(lambda: any(e["type"] == "attempt.succeeded" for e in receiver.events), 150)
             until(lambda: api.get(f"/api/v1/jobs/{job}").json()["attempts"][0]["log_paths"])
 

@@ -36,20 +36,13 @@ def submit(config, *arguments, **options):
     return remote_slurm(config, "submit", *arguments, **options).stdout.strip()
 
 
-def field(cluster, job, name):
-    return cluster.sh(f"squeue -h -t all -j {job} -O {name}:0")
-
-
 def log(cluster, job):
     cluster.wait_for(job, "COMPLETED")
     return cluster.sh(f"cat slurm-logs/slurm-{job}.out", "alice")
 
 
 def with_sbatch(cluster, folder, code):
-    """A configuration whose sbatch is a site's wrapper."""
-    wrapper = f"#!/bin/sh\n{code}\n".encode()
-    cluster.sh("mkdir -p site; cat >site/sbatch; chmod +x site/sbatch", "alice", wrapper)
-    return cluster.config(folder, slurm={"bin_dir": "/home/alice/site"})
+    return cluster.config(folder, slurm=cluster.wrap("sbatch", code))
 
 
 def test_a_script_saved_on_windows_is_the_same_job_as_the_clean_one(cluster, config, script):
@@ -58,8 +51,8 @@ def test_a_script_saved_on_windows_is_the_same_job_as_the_clean_one(cluster, con
     job = submit(config, script("\ufeff" + text.replace("\n", "\r\n")), *arguments)
     assert submit(config, script(text), *arguments) == job
     assert log(cluster, job) == "[it's $HOME]"
-    assert field(cluster, job, "Name:0,TimeLimit") == "job.sh5:00"
-    assert field(cluster, job, "Comment").startswith("caf\u00e9 #1 remote-slurm:k~")
+    assert cluster.shown(job, "Name TimeLimit") == ["job.sh|5:00"]
+    assert cluster.shown(job, "Comment")[0].startswith("caf\u00e9 #1 remote-slurm:k~")
     assert f"job {job}" in remote_slurm(config, "submit", script(text), "--key=k", status=2).stderr
 
 
@@ -74,11 +67,11 @@ def test_a_script_saved_on_windows_is_the_same_job_as_the_clean_one(cluster, con
 )
 def test_the_comment_is_the_one_that_plain_sbatch_reads(cluster, config, line):
     text = f"#!/bin/sh\n#SBATCH --hold\n#SBATCH {line}\n"
-    plain = field(cluster, cluster.sbatch(script=text), "Comment")
+    (plain,) = cluster.shown(cluster.sbatch(script=text), "Comment")
     job = submit(config, "-", input=text)
-    ours = field(cluster, job, "Comment")
+    (ours,) = cluster.shown(job, "Comment")
     assert ours.startswith(plain[:-1] + ',"remote_slurm":' if "APS" in line else plain + " remote")
-    assert field(cluster, job, "Reason") == "JobHeldUser"
+    assert cluster.shown(job, "Reason") == ["JobHeldUser"]
 
 
 def test_each_script_of_a_batch_has_its_own_verdict(cluster, config, script):
@@ -122,7 +115,7 @@ def test_policy_flags_opt_in_and_the_log_grows_across_attempts(cluster, tmp_path
     config = cluster.config(tmp_path, submit={"log_dir": "$HOME/my logs/new"})
     flags = ["--restarts=2", "--workflow=llm", "--policy", "checkpoint.path=last.ckpt"]
     job = submit(config, *flags, "--wrap", "echo run", "--", "--comment", "mine")
-    comment = json.loads(field(cluster, job, "Comment"))
+    comment = json.loads(cluster.shown(job, "Comment")[0])
     assert comment["comment"] == "mine"
     assert comment["APS"] == {
         "workflow_id": "llm",
@@ -205,7 +198,7 @@ def test_a_job_on_another_cluster_is_never_taken_for_ours(cluster, config, tmp_p
     config = with_sbatch(cluster, tmp_path, f"echo '{local};beta'")
     done = remote_slurm(config, "submit", "--wrap=true", status=4)
     assert (done.stdout, "the cluster beta" in done.stderr) == ("", True)
-    assert field(cluster, local, "Reason") == "JobHeldUser"
+    assert cluster.shown(local, "Reason") == ["JobHeldUser"]
 
 
 def test_a_missing_sbatch_never_ran(cluster, tmp_path):

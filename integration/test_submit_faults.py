@@ -184,16 +184,8 @@ def test_another_users_job_with_our_mark_is_not_adopted(rig):
     assert rig.cluster.sh(f"squeue -h -j {theirs} -o '%T %r'") == HELD
 
 
-def forget_the_queue(cluster, first_id):
-    cluster.daemon("stop", "slurmctld")
-    cluster.sh(f"sed -i /^FirstJobId/d /etc/slurm/slurm.conf; echo FirstJobId={first_id} >>$_")
-    cluster.sh("rm /var/spool/slurmctld/job_state*")
-    cluster.daemon("start", "slurmctld", "-c")
-
-
 def test_a_purged_job_that_was_released_or_cancelled_by_hand_is_found_without_comments(rig):
     rig.cluster.reconfigure({"AccountingStoreFlags": None})
-    until(lambda: rig.cluster.run("squeue").returncode == 0)
     rig.kill_at("after-sbatch", "dropped")
     (dropped,) = rig.jobs("dropped")
     rig.cluster.sh(f"scancel {dropped}", "alice")
@@ -201,7 +193,7 @@ def test_a_purged_job_that_was_released_or_cancelled_by_hand_is_found_without_co
     (job,) = rig.jobs("purged")
     rig.cluster.sh(f"scontrol release {job}", "alice")
     until(lambda: rig.cluster.sh(f"sacct -nXP -j {job} -o State,Comment") == "COMPLETED|")
-    forget_the_queue(rig.cluster, 5000)
+    rig.cluster.forget_jobs(5000)
     assert job_of(rig.submit("purged")) == job
     assert (rig.jobs("purged"), rig.runs()["purged"]) == ({}, 1)
     assert (job_of(rig.submit("dropped")), rig.jobs("dropped")) == (dropped, {})
@@ -210,8 +202,8 @@ def test_a_purged_job_that_was_released_or_cancelled_by_hand_is_found_without_co
 def test_a_reused_id_is_not_released(rig):
     rig.kill_at("after-release", "reused", LATER)
     (job,) = rig.jobs("reused")
-    until(lambda: rig.cluster.run("rm .remote-slurm/released", "alice").returncode == 0)
-    forget_the_queue(rig.cluster, job)
+    rig.cluster.wait_until("rm .remote-slurm/released", "alice")
+    rig.cluster.forget_jobs(job)
     assert rig.cluster.sbatch("--hold", "-Jstranger", "--wrap=true") == job
     assert "was not released" in rig.submit("reused", LATER).stderr
     assert (rig.jobs("stranger"), rig.jobs("reused")) == ({job: HELD}, {})

@@ -9,8 +9,7 @@ from collections import Counter
 import pytest
 import trio
 
-from integration.cluster import Cluster
-from integration.sshd import PORTS, login_node
+from integration.sshd import login_node
 from integration.transports import opened, sh
 from remote_slurm.model.errors import NeverRan, OutcomeUnknown, UsageError
 from remote_slurm.transport import pool, shell
@@ -19,12 +18,6 @@ from tests.keys import Key
 from tests.ports import free_port
 
 EVERY_BYTE = bytes(range(256))
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with Cluster(ports=PORTS) as running:
-        yield running
 
 
 @pytest.fixture(scope="module", params=["local", "ssh", "openssh", "bash"])

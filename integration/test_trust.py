@@ -7,22 +7,16 @@ from contextlib import contextmanager
 
 import pytest
 
-from integration.cluster import Cluster, until
+from integration.cluster import until
 from integration.commands import remote_slurm
 from integration.proxy import Proxy
-from integration.sshd import PORTS, login_node
+from integration.sshd import login_node
 from integration.transports import each_ssh, opened, sh, whoami
 from remote_slurm.model.errors import ConfigError, NeverRan
 from tests.keys import Key
 from tests.ports import free_port
 
 pytestmark = each_ssh
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with Cluster(ports=PORTS) as running:
-        yield running
 
 
 @pytest.fixture(scope="module")
@@ -217,7 +211,7 @@ async def test_a_wrong_passphrase_is_named(settings, cluster, tmp_path):
     assert "not-the-one" not in message
 
 
-async def test_a_replaced_certificate_is_picked_up_with_no_restart(settings, node, keys, tmp_path):
+async def test_a_replaced_certificate_is_picked_up_with_no_restart(settings, keys, tmp_path):
     key = keys["authority"].sign(Key(tmp_path), "alice", valid="-2d:-1d")
     ssh = {"identity_file": str(key.file), "certificate_file": str(key.certificate)}
     async with opened(settings(**ssh)) as transport:
