@@ -106,7 +106,7 @@ class Cluster:
 
     def wait_until(self, condition, user="root", *, timeout=120, otherwise=":"):
         """Wait until shell code succeeds. If it never does, `otherwise` may say why."""
-        loop = shlex.quote(f"until {condition}; do sleep 0.1; done")
+        loop = shlex.quote(f"until {condition}; do sleep 0.2; done")
         self.sh(f"timeout {timeout} bash -c {loop} || {{ {otherwise}; exit 1; }}", user)
 
     def wait_for(self, job, *states, timeout=120):
@@ -121,7 +121,7 @@ class Cluster:
         return [line.removesuffix("|") for line in text.splitlines()]
 
     def wrap(self, program, code):
-        """Stand a site's script in for a program of /usr/bin. Returns the `slurm` section for it."""
+        """Stand a site's script in for a program of /usr/bin. Returns the `slurm` section."""
         # A running controller must never find half a script.
         install = f"install -D /dev/stdin /opt/site/new; mv /opt/site/{{new,{program}}}"
         self.sh(install, stdin=f"#!/bin/bash\n{code}\n".encode())

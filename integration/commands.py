@@ -35,11 +35,11 @@ def running_controller(config, *arguments):
     """A controller that must end cleanly on SIGTERM. Its output is in files beside the config."""
     log = Path(config).with_name("controller.log")
     with log.open("a") as errors, log.with_suffix(".out").open("a") as events:
+        earlier = log.read_text().count('"started"')
         command = command_line(config, "controller", *arguments)
         process = subprocess.Popen(command, stdout=events, stderr=errors, stdin=subprocess.DEVNULL)
     try:
-        started = log.read_text().count('"started"') + 1
-        until(lambda: log.read_text().count('"started"') >= started or process.poll() is not None)
+        until(lambda: log.read_text().count('"started"') > earlier or process.poll() is not None)
         assert process.poll() is None, log.read_text()
         yield process
     finally:

@@ -35,7 +35,7 @@ def test_the_controller_publishes_each_attempt_once(each_cluster, tmp_path):
         until(lambda: stories(config)[again] == ["failed requeued", "running"])
         cluster.sh(f"scancel {again}", "alice")
         until(lambda: json_lines(config, "attempts", again)[-1]["cancelled_by"] == "1000")
-        cluster.wait_for(f"{het}+1", "COMPLETED")
+        until(lambda: cluster.shown(het, "State") == ["COMPLETED"] * 2)
     assert tick(config) == {
         good: ["succeeded"],
         bad: ["failed exit_code"],
@@ -126,9 +126,8 @@ def test_a_task_that_was_requeued_before_any_tick_is_not_lost_in_its_range(each_
 def test_a_cancel_during_a_requeue_invents_no_run(each_cluster, tmp_path):
     cluster, config = each_cluster, each_cluster.config(tmp_path)
     job = cluster.sbatch(POLICY, "--wrap=trap 'sleep 9' TERM; touch trapped; sleep 600")
-    cluster.sh(
-        f"until [ -e trapped ]; do sleep 0.1; done; scontrol requeue {job}; scancel {job}", "alice"
-    )
+    cluster.wait_until("[ -e trapped ]", "alice")
+    cluster.sh(f"scontrol requeue {job}; scancel {job}", "alice")
     cluster.wait_for(job, "CANCELLED")
     until(lambda: tick(config)[job] == ["failed requeued", "cancelled"])
     for command in "attempts", "show":

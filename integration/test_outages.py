@@ -31,7 +31,7 @@ def end(cluster, job, code):
 @pytest.fixture
 def site(cluster):
     yield cluster
-    cluster.sh("rm -rf /opt/site; scancel -u alice")
+    cluster.sh("daemon resume slurmdbd; rm -rf /opt/site; scancel -u alice")
 
 
 @pytest.mark.parametrize("daemon", ["slurmctld", "munged"])

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from integration.cluster import until
+from integration.cluster import Cluster, until
 from integration.commands import ACT, json_lines, remote_slurm, running_controller
 from integration.recovery_kit import (
     FAILS_ONCE,
@@ -66,12 +66,14 @@ JOBS = {
 
 
 @pytest.fixture(scope="module")
-def lab(cluster, tmp_path_factory):
+def lab(tmp_path_factory):
     recovery = {"crash_grace": "4s", "bad_nodes": {"max_excluded": 0}}
-    config = configure(cluster, tmp_path_factory.mktemp("lab"), "root", recovery=recovery)
-    with running_controller(config, *ACT):
-        ids = {name: cluster.sbatch(*job[:-1], f"--wrap={job[-1]}") for name, job in JOBS.items()}
-        yield SimpleNamespace(cluster=cluster, config=config, **ids)
+    # The last test still reads jobs that ended before the first.
+    with Cluster(settings={"MinJobAge": 3600}) as cluster:
+        config = configure(cluster, tmp_path_factory.mktemp("lab"), "root", recovery=recovery)
+        with running_controller(config, *ACT):
+            ids = {name: cluster.sbatch(*job[:-1], "--wrap", job[-1]) for name, job in JOBS.items()}
+            yield SimpleNamespace(cluster=cluster, config=config, **ids)
 
 
 def explained(lab, job):
@@ -130,7 +132,8 @@ def test_slurms_refusal_ends_the_advice(lab):
 def test_a_job_that_does_not_consent_is_only_observed(lab):
     until(lambda: [one for one in advice_for(lab.config, lab.observed) if one.note])
     assert "asks only to be observed" in explained(lab, lab.observed)
-    assert "/APS/max_requeue_times: must be a whole number" in explained(lab, lab.invalid)
+    lab.cluster.wait_for(lab.invalid, "FAILED")
+    until(lambda: "/APS/max_requeue_times: must be a whole number" in explained(lab, lab.invalid))
     assert lab.cluster.shown(f"{lab.observed},{lab.invalid}") == ["0|FAILED"] * 2
 
 
@@ -159,7 +162,7 @@ def test_a_hung_job_that_may_not_restart_is_cancelled(lab):
 
 def test_a_job_that_writes_only_to_its_error_log_or_links_its_log_away_is_left_alone(lab):
     settled(lab.config, lab.hopeless)
-    assert "does not belong to the job's owner" in explained(lab, lab.linked)
+    until(lambda: "does not belong to the job's owner" in explained(lab, lab.linked))
     assert lab.cluster.shown(f"{lab.talks},{lab.linked}") == ["0|RUNNING"] * 2
 
 

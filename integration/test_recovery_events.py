@@ -31,6 +31,13 @@ def site():
         yield cluster
 
 
+@pytest.fixture(autouse=True)
+def _no_job_outlives_its_test(site):
+    """One that started later would take a node, or the prolog's failure, from the next test."""
+    yield
+    site.sh("scancel -u alice")
+
+
 def tick(config, *arguments):
     remote_slurm(config, "controller", "--once", *arguments)
 
@@ -54,7 +61,6 @@ def test_a_preempted_job_is_requeued_by_slurm_or_by_us_but_not_by_both(site, tmp
     assert json_lines(config, "attempts", slurms)[0]["cause"] == "preempted"
     assert not events_of(config, "recovery.command", slurms)
     assert site.shown(f"{slurms},{ours}", "RestartCnt") == ["1", "1"]
-    site.sh("scancel -u alice")
 
 
 def test_a_job_is_kept_off_a_node_where_different_jobs_fail_unless_it_needs_it(site, tmp_path):
@@ -75,7 +81,6 @@ def test_a_job_is_kept_off_a_node_where_different_jobs_fail_unless_it_needs_it(s
     excluded = site.sh(f"squeue -h -j {','.join([*needy, job])} --sort=i -o %T:%x").split()
     assert excluded == ["PENDING:", "PENDING:", "PENDING:n[1-2]"]
     assert int(*site.shown(job, "EligibleTime")) > time.time() + 400
-    site.sh("scancel -u alice")
 
 
 def test_advice_from_observe_mode_expires_and_eager_requeue_obeys_the_evidence(site, tmp_path):
@@ -97,7 +102,6 @@ def test_advice_from_observe_mode_expires_and_eager_requeue_obeys_the_evidence(s
     assert "held" not in site.shown(good, "Reason")[0]
     assert site.shown(old) + site.shown(bad) == ["0|FAILED", "1|CANCELLED"]
     assert "expired" in advice_for(config, old)[0].note
-    site.sh("scancel -u alice")
 
 
 def test_the_breaker_stops_recovery_until_a_person_resumes_it(site, tmp_path):
@@ -110,7 +114,6 @@ def test_the_breaker_stops_recovery_until_a_person_resumes_it(site, tmp_path):
     remote_slurm(config, "resume")
     tick(config, *ACT)
     assert site.shown(array, "RestartCnt") == ["1"] * 12
-    site.sh("scancel -u alice")
 
 
 def test_a_job_is_kept_off_the_node_that_died_under_it(site, tmp_path):

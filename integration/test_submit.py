@@ -125,7 +125,7 @@ def test_policy_flags_opt_in_and_the_log_grows_across_attempts(cluster, tmp_path
         "checkpoint": {"path": "last.ckpt"},
     }
     cluster.wait_for(job, "COMPLETED")
-    cluster.sh(f"scontrol requeue {job}; scontrol update JobId={job} StartTime=now", "alice")
+    cluster.sh(f"scontrol requeue {job}; scontrol update JobId={job} StartTime=now+2", "alice")
     until(lambda: cluster.sh(f"cat 'my logs/new/slurm-{job}.out'", "alice") == "run\nrun")
 
 

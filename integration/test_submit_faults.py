@@ -124,11 +124,7 @@ def test_an_unresolved_outcome_prints_the_command_that_finishes_it(cluster, tmp_
 def test_a_hold_placed_after_a_release_whose_reply_was_lost_stays(rig):
     rig.kill_at("after-release", "mine", LATER)
     (job,) = rig.jobs("mine")
-    until(
-        lambda: rig.cluster.sh("cat .remote-slurm/released", "alice").endswith(
-            intents(rig)[0].token
-        )
-    )
+    rig.cluster.wait_until(f"grep -q {intents(rig)[0].token} .remote-slurm/released", "alice")
     rig.cluster.sh(f"scontrol hold {job}", "alice")
     assert job_of(rig.submit("mine", LATER)) == job
     assert rig.jobs("mine") == {job: HELD}
