@@ -11,7 +11,8 @@ from remote_slurm.config.settings import load_config
 from remote_slurm.model import hostlist
 from remote_slurm.model.restart import Claim
 from tests.recovery import conformance
-from tests.recovery.conformance import REQUEUE_HOLD, order, verdicts
+from tests.recovery.conformance import order, verdicts
+from tests.recovery.slurm_model import REQUEUE_HOLD
 
 
 class RealBench:

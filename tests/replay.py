@@ -29,19 +29,19 @@ def sacct_text(table, rows):
     )
 
 
-def queue_rows(release, when="last"):
+def queue_rows(release):
     """The recording has neither accounts nor resources, so those are Slurm's marks for none."""
-    names = _columns(release, f"{when}.squeue-text", "-O")
-    lines = transcripts.read(release, f"{when}.squeue-text.stdout").split(RECORDED + b"\n")[:-1]
+    names = _columns(release, "last.squeue-text", "-O")
+    lines = transcripts.read(release, "last.squeue-text.stdout").split(RECORDED + b"\n")[:-1]
     absent = {"Account": b"(null)", "tres-alloc": b"N/A"}
     return [dict(zip(names, line.split(RECORDED), strict=True)) | absent for line in lines]
 
 
-def accounting_rows(release):
+def accounting_rows(release, *, steps=False):
     names = _columns(release, "last.sacct-text", "-o")
     data = transcripts.read(release, "last.sacct-text.stdout")
     rows = [dict(zip(names, r, strict=True)) for r in Table(names, "|~|").sacct_rows(data)]
-    return [row for row in rows if b"." not in row["JobID"]]
+    return [row for row in rows if steps or b"." not in row["JobID"]]
 
 
 def decode_queue(rows):

@@ -27,10 +27,6 @@ def table(release, name):
     return [line.split("\t") for line in _files()[f"{release}/{name}"].decode().splitlines()[1:]]
 
 
-def status(release, command):
-    return next(int(row[1]) for row in table(release, "index.tsv") if row[0] == command)
-
-
 def fates(release):
     """The job id for each fate."""
     return dict(table(release, "jobs.tsv"))

@@ -2,12 +2,11 @@ import json
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
-from click.testing import CliRunner
 
 from integration.commands import command_line
-from remote_slurm.cli.main import main
 from remote_slurm.model.attempt import Cause, State
 from remote_slurm.store import cursors, health
 from remote_slurm.store.database import open_store
@@ -33,13 +32,8 @@ def store(tmp_path, receiver):
 
 
 @pytest.fixture
-def events(tmp_path, store):
-    def run(*arguments, status=0):
-        result = CliRunner().invoke(main, ["-c", f"{tmp_path}/config.json", "events", *arguments])
-        assert result.exit_code == status, result.output
-        return result
-
-    return run
+def events(cli, store):
+    return partial(cli, "events")
 
 
 def test_the_table_has_one_line_an_event_whatever_a_name_holds(events):

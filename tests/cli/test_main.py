@@ -6,6 +6,7 @@ import click
 import pytest
 
 from remote_slurm.cli.main import main
+from tests.keys import Key
 
 HEAVY = {"asyncssh", "cryptography", "httpx", "httpcore", "starlette", "hypercorn", "jinja2"}
 
@@ -14,9 +15,7 @@ HEAVY = {"asyncssh", "cryptography", "httpx", "httpcore", "starlette", "hypercor
 def config(tmp_path):
     """For a login node that is not there: nothing listens on this port."""
     ssh = {"host": "127.0.0.1", "port": 1, "host_keys": [f"ssh-ed25519 SHA256:{'A' * 43}"]}
-    key = tmp_path / "key"
-    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
-    settings = {"cluster": "lab", "ssh": ssh | {"identity_file": str(key)}}
+    settings = {"cluster": "lab", "ssh": ssh | {"identity_file": str(Key(tmp_path).file)}}
     (tmp_path / "config").write_text(json.dumps(settings | {"state_dir": str(tmp_path / "state")}))
     return tmp_path / "config"
 

@@ -1,6 +1,5 @@
 import json
 import socket
-import subprocess
 
 import pytest
 from click.testing import CliRunner
@@ -9,19 +8,19 @@ from remote_slurm.cli.setup import init
 from remote_slurm.config.ssh import HostKey, SshSettings
 from remote_slurm.model.errors import UsageError
 from remote_slurm.transport.route import load_asyncssh
+from tests.keys import Key
 
 
 @pytest.fixture
 def key(tmp_path, monkeypatch):
     """A user with an empty home, and a host that offers this key."""
-    path = tmp_path / "key"
-    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", path], check=True)
-    offered = [HostKey.parse(path.with_suffix(".pub").read_text())]
+    made = Key(tmp_path)
+    offered = [HostKey.parse(made.public)]
     load_asyncssh()
     monkeypatch.setattr("remote_slurm.transport.keyscan.offered_keys", lambda *_: offered)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
-    return path
+    return made.file
 
 
 def run(key, *arguments):

@@ -5,16 +5,13 @@ from collections import Counter
 import pytest
 
 from remote_slurm.cluster.files import MOST_BYTES, Wanted, read_files
-from remote_slurm.config.settings import load_config
 from remote_slurm.transport.opening import open_transport
 
 ME = pwd.getpwuid(os.getuid()).pw_name
 
 
 @pytest.fixture
-def read(tmp_path):
-    config = load_config({"cluster": "lab", "transport": "local", "state_dir": str(tmp_path)})
-
+def read(config):
     async def read(*wanted):
         async with open_transport(config, "", Counter(), spare=False) as transport:
             asked = [Wanted(path=str(path), **{"owner": ME} | more) for path, more in wanted]

@@ -4,13 +4,11 @@ from types import SimpleNamespace
 import pytest
 from attrs import evolve
 
-from remote_slurm.config.settings import load_config
 from remote_slurm.controller import discovery
 from remote_slurm.controller.discovery import MOST_TRIES, Discovery
 from remote_slurm.model.attempt import State
 from remote_slurm.model.errors import OutcomeUnknown
 from remote_slurm.store import attempts
-from remote_slurm.store.database import open_store
 from remote_slurm.transport.base import Done
 from tests.scripted_observer import EPOCH, ScriptedObserver, detail, job
 
@@ -64,13 +62,11 @@ class Rig:
 
 
 @pytest.fixture
-async def rig(tmp_path, monkeypatch):
-    config = load_config({"cluster": "lab", "transport": "local", "state_dir": str(tmp_path)})
-    with open_store(config) as store:
-        store.execute("PRAGMA synchronous = OFF")
-        rig = Rig(config, store)
-        monkeypatch.setattr(discovery, "time", SimpleNamespace(time=lambda: rig.now))
-        yield rig
+async def rig(config, store, monkeypatch):
+    store.execute("PRAGMA synchronous = OFF")
+    rig = Rig(config, store)
+    monkeypatch.setattr(discovery, "time", SimpleNamespace(time=lambda: rig.now))
+    return rig
 
 
 async def test_ended_attempts_are_asked_about_once_in_batches_and_pending_ones_never(rig):

@@ -6,8 +6,6 @@ import pytest
 from attrs import evolve
 
 from remote_slurm.config.controller import ControllerSettings
-from remote_slurm.config.settings import load_config
-from remote_slurm.controller import pace
 from remote_slurm.controller.backfill import Backfill
 from remote_slurm.controller.tracker import Tracker
 from remote_slurm.decode import states, tres
@@ -15,7 +13,6 @@ from remote_slurm.model.errors import Unavailable
 from remote_slurm.model.job_id import matcher
 from remote_slurm.model.records import Accounted, Census, SetAside, Site
 from remote_slurm.store import attempts, events, health
-from remote_slurm.store.database import open_store
 from remote_slurm.store.filters import Filter
 from tests import replay
 
@@ -96,10 +93,8 @@ class Records:
 
 
 @pytest.fixture
-def slurm(tmp_path):
-    config = load_config({"cluster": "lab", "transport": "local", "state_dir": str(tmp_path)})
-    with open_store(config) as store:
-        yield Records(store)
+def slurm(store):
+    return Records(store)
 
 
 async def test_only_jobs_that_opt_in_are_followed_unless_all_are(slurm):
@@ -264,12 +259,3 @@ async def test_detail_has_a_budget_and_every_state_is_published_before_it(slurm)
     first = slurm.asked
     await slurm.tick(*queue)
     assert (len(first), first | slurm.asked) == (2, {"1", "2", "3"})
-
-
-def test_polls_are_jittered_and_slow_down_when_slurmctld_struggles():
-    healthy = {pace.wait_after(15, 0.1, 0) for _ in range(50)}
-    assert len(healthy) > 1
-    assert all(13.5 <= wait <= 15 for wait in healthy)
-    assert 36 <= pace.wait_after(15, 10, 0) <= 40
-    assert 54 <= pace.wait_after(15, 0.1, 2) <= 60
-    assert pace.wait_after(15, 1000, 1000) <= 300

@@ -7,22 +7,14 @@ from hypothesis import strategies as st
 from remote_slurm.decode import job_json, log_paths
 from remote_slurm.decode.log_paths import Logs
 from remote_slurm.decode.reply import Fields, parse
-from remote_slurm.decode.text import Table
-from tests import transcripts
+from tests import replay, transcripts
 
 HOME = "/home/alice"
-RECORDED = (
-    *("JobIDRaw", "JobID", "DBIndex", "User", "State", "ExitCode", "Submit", "Start", "End"),
-    *("NodeList", "WorkDir", "JobName", "Comment", "SubmitLine"),
-)
 
 
 @functools.cache
 def recorded_rows(release):
-    data = transcripts.read(release, "last.sacct-text.stdout")
-    return [
-        dict(zip(RECORDED, row, strict=True)) for row in Table(RECORDED, "|~|").sacct_rows(data)
-    ]
+    return replay.accounting_rows(release, steps=True)
 
 
 def from_rows(rows):

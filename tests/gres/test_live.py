@@ -2,13 +2,7 @@ import pytest
 
 from remote_slurm.gres.live import Gpus, explain, gpus, gpus_on_offer
 from remote_slurm.model.errors import UnreadableReply
-from remote_slurm.model.records import Node
-
-
-def node(gres="", used="", states=("MIXED",), reason=None, name="n1", partitions=("main",)):
-    sizes = dict.fromkeys(("cpus", "cpus_used", "memory_mb", "memory_used_mb"), 1)
-    named = {"name": name, "states": states, "reason": reason, "partitions": partitions}
-    return Node(features=(), gres=gres, gres_used=used, **named, **sizes)
+from tests.values import node
 
 
 @pytest.mark.parametrize(
@@ -24,25 +18,31 @@ def node(gres="", used="", states=("MIXED",), reason=None, name="n1", partitions
     ],
 )
 def test_gpus_by_type(gres, used, expected):
-    assert gpus(node(gres, used)) == expected
+    assert gpus(node(gres=gres, gres_used=used)) == expected
 
 
 def test_a_drained_node_has_no_free_gpus():
-    assert gpus(node("gpu:t4:2", "gpu:t4:1", ("MIXED", "DRAIN"))) == {"t4": Gpus(2, 1, 0)}
+    assert gpus(node(gres="gpu:t4:2", gres_used="gpu:t4:1", states=("MIXED", "DRAIN"))) == {
+        "t4": Gpus(2, 1, 0)
+    }
 
 
 def test_unreadable_gres_names_the_node():
     with pytest.raises(UnreadableReply, match="n1"):
-        gpus(node("gpu:a:b:c:2"))
+        gpus(node(gres="gpu:a:b:c:2"))
 
 
 def test_the_offer_gives_types_counts_and_partitions():
-    nodes = [node("gpu:a100:2"), node("gpu:a100:8,gpu:t4:1", partitions=("big",)), node()]
+    nodes = [
+        node(gres="gpu:a100:2"),
+        node(gres="gpu:a100:8,gpu:t4:1", partitions=("big",)),
+        node(gres=""),
+    ]
     assert gpus_on_offer(nodes).splitlines()[1:] == [
         "  gpu:a100: at most 8 a node, 10 in all, in big, main",
         "  gpu:t4: at most 1 a node, 1 in all, in big",
     ]
-    assert "no GPUs" in gpus_on_offer([node()])
+    assert "no GPUs" in gpus_on_offer([node(gres="")])
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,11 @@ from datetime import timedelta
 import pytest
 
 from remote_slurm.cluster.connection import Connection
-from remote_slurm.config.settings import load_config
 from remote_slurm.model.attempt import Block, Cause
 from remote_slurm.model.errors import NeverRan, OutcomeUnknown, Refused
 from remote_slurm.model.job_id import JobId
 from remote_slurm.operations import control
 from remote_slurm.store import events
-from remote_slurm.store.database import open_store
 from tests.scripted_observer import EPOCH, ScriptedObserver, job
 
 
@@ -22,13 +20,6 @@ class LostReplies:
     async def change(self, commands, timeout=None):
         self.sent += commands
         return [OutcomeUnknown("the link was cut") for _ in commands]
-
-
-@pytest.fixture
-def store(tmp_path):
-    config = load_config({"cluster": "lab", "transport": "local", "state_dir": str(tmp_path)})
-    with open_store(config) as opened:
-        yield opened
 
 
 def connected(queue):

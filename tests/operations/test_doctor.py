@@ -1,10 +1,11 @@
 import pytest
 
 from remote_slurm.config.controller import ControllerSettings
-from remote_slurm.model.attempt import Attempt, State
+from remote_slurm.model.attempt import State
 from remote_slurm.model.job_id import JobId
 from remote_slurm.model.records import Site
 from remote_slurm.operations.doctor import access, site
+from tests import values
 
 JOB = JobId(7)
 
@@ -22,8 +23,7 @@ def warnings(found):
 
 
 def attempt(comment, state=State.SUCCEEDED):
-    identity = {"cluster": "lab", "job_id": JOB, "attempt": 0, "user": "alice", "name": "train"}
-    return Attempt(**identity, state=state, slurm_state=None, comment=comment)
+    return values.attempt(JOB, state=state, comment=comment)
 
 
 def test_a_site_that_keeps_ended_jobs_for_ever_has_no_warning():

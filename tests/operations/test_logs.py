@@ -8,18 +8,18 @@ from contextlib import asynccontextmanager
 import pytest
 
 from remote_slurm.cluster.connection import Connection
-from remote_slurm.config.settings import load_config
 from remote_slurm.model.job_id import JobId
 from remote_slurm.operations import logs
 from remote_slurm.transport.opening import open_transport
 from tests.scripted_observer import ScriptedObserver, detail, job
+from tests.stores import configure
 
 ME = pwd.getpwuid(os.getuid()).pw_name
 
 
 @asynccontextmanager
 async def running_job(file, counters):
-    config = load_config({"cluster": "lab", "transport": "local", "state_dir": str(file.parent)})
+    config = configure(file.parent)
     observer = ScriptedObserver([job(7, "running", user=ME)], has_accounting=False)
     observer.detailed = [detail(observer.queue[0], file)]
     async with open_transport(config, "", counters, spare=False) as transport:

@@ -10,7 +10,8 @@ from remote_slurm.publish.cloudevents import cloud_event
 from remote_slurm.publish.schema import EVENT_TYPES, event_schema
 from remote_slurm.store import events, health, stops
 from remote_slurm.store.database import open_store
-from tests.stores import attempt, configure
+from tests.stores import configure
+from tests.values import attempt
 
 ROOT = Path(__file__).parents[2]
 SCHEMA = json.loads((ROOT / "schema/event.json").read_text())

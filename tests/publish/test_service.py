@@ -5,12 +5,20 @@ import pytest
 import trio
 
 from remote_slurm.model.errors import ConfigError
+from remote_slurm.publish.destination import Undelivered
+from remote_slurm.publish.lines import Lines
 from remote_slurm.publish.service import Publisher
 from remote_slurm.store import cursors
 from remote_slurm.store.database import open_store
 from tests.ports import free_port
 from tests.receiver import Receiver
-from tests.stores import add_jobs, configure, eventually
+from tests.stores import add_jobs, configure
+
+
+async def eventually(check):
+    with trio.fail_after(90):
+        while not check():
+            await trio.sleep(0.02)
 
 
 def sequences(text):
@@ -92,8 +100,6 @@ async def test_delivery_resumes_in_order_no_sooner_than_the_receiver_asked(tmp_p
 
 
 async def test_failures_are_retried_ever_more_slowly(tmp_path, autojump_clock, monkeypatch):
-    from remote_slurm.publish.destination import Undelivered
-    from remote_slurm.publish.lines import Lines
 
     tries = []
 

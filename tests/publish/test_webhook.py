@@ -1,7 +1,5 @@
 import base64
 import json
-import ssl
-import subprocess
 import time
 from email.utils import formatdate
 
@@ -16,6 +14,7 @@ from remote_slurm.store.database import open_store
 from tests.ports import free_port
 from tests.receiver import Receiver, is_signed
 from tests.stores import add_jobs, configure
+from tests.tls import authority
 
 KEY = bytes(range(32))
 SECRET = "whsec_" + base64.b64encode(KEY).decode()
@@ -102,17 +101,13 @@ async def test_an_unusable_file_is_refused_at_the_start_and_not_quoted(
 
 
 async def test_a_private_authority_is_trusted_only_when_named(tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "ca.pem"
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=hook"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-    subprocess.run([*make.split(), *names], check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
+    certificate, tls = authority(tmp_path)
     with Receiver(tls=tls) as receiver:
-        untrusted = await deliver(tmp_path, url=receiver.url)
+        url = receiver.url.replace("127.0.0.1", "localhost")
+        untrusted = await deliver(tmp_path, url=url)
         assert "certificate verify failed" in untrusted.problem
         assert not receiver.requests
-        trusted = await deliver(tmp_path, url=receiver.url, ca_file=certificate)
+        trusted = await deliver(tmp_path, url=url, ca_file=certificate)
     assert (trusted.problem, receiver.sequences) == (None, [1, 2, 3])
 
 

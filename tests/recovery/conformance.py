@@ -7,9 +7,9 @@ import uuid
 
 from remote_slurm.model.job_id import JobId
 from remote_slurm.model.restart import Claim, Order, Sighting, Task
+from tests.recovery.slurm_model import REQUEUE_HOLD
 
 CASES = []
-REQUEUE_HOLD = "job requeued in held state"
 
 
 def case(function):

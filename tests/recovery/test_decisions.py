@@ -9,10 +9,10 @@ from remote_slurm.cluster.connection import Connection
 from remote_slurm.controller.recovery import recovery_for
 from remote_slurm.model.errors import UsageError
 from remote_slurm.model.job_id import JobId
-from remote_slurm.model.records import Node
 from remote_slurm.operations.explain import story
 from remote_slurm.store import breaker, events, stops
 from tests.recovery.world import World, comment
+from tests.values import node
 
 
 def fail_until_stopped(world, job, state="FAILED", most=8):
@@ -23,12 +23,6 @@ def fail_until_stopped(world, job, state="FAILED", most=8):
             break
     world.tick()
     return world.advice(job)
-
-
-def node(name, **fields):
-    sizes = {"cpus": 8, "cpus_used": 0, "memory_mb": 4000, "memory_used_mb": 0}
-    kind = {"states": ("IDLE",), "partitions": ("main",), "features": (), "gres": "gpu:a100:2"}
-    return Node(name=name, reason=None, gres_used="", **sizes | kind | fields)
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from remote_slurm.cli.main import main
-from remote_slurm.model.attempt import Attempt, Cause, State
-from remote_slurm.model.job_id import JobId
-from remote_slurm.recovery import dependencies, patterns
+from remote_slurm.model.attempt import Cause, State
+from remote_slurm.recovery import patterns
 from remote_slurm.recovery.policy import (
     Invalid,
     Policy,
@@ -20,6 +19,7 @@ from remote_slurm.recovery.policy import (
     policy_schema,
     read_policy,
 )
+from tests import values
 from tests.recovery.world import comment
 
 WHOLE_SPEC = {
@@ -43,11 +43,8 @@ WHOLE_SPEC = {
 SCHEMA = Draft202012Validator(policy_schema())
 
 
-def attempt(text, name="train", **fields):
-    fields = {"state": State.FAILED, "cause": Cause.EXIT_CODE, "slurm_state": "FAILED"} | fields
-    return Attempt(
-        cluster="lab", job_id=JobId(7), attempt=0, user="u", name=name, comment=text, **fields
-    )
+def attempt(text, state=State.FAILED, cause=Cause.EXIT_CODE, **fields):
+    return values.attempt(7, state=state, cause=cause, comment=text, **fields)
 
 
 def check(*arguments):
@@ -148,22 +145,3 @@ def test_check_fails_with_every_mistake(tmp_path):
     (path := tmp_path / "job.sh").write_text('#!/bin/sh\n#SBATCH --comment={"APS":{}}\n')
     assert "not JSON" in check(path).output
     assert check(tmp_path / "missing.sh").exit_code == 2
-
-
-def test_dependency_lists():
-    text = "afterok:3_*(failed),afterok:4(unfulfilled),after:5+10(unfulfilled)"
-    assert dependencies.renewed(text) == "afterok:3,afterok:4,after:5+10"
-    broken = [dependencies.broken_by(text, JobId(id)) for id in ("3_1", "4", "33")]
-    assert broken == [True, False, False]
-    tasks = [JobId("3_1"), JobId("3_[5-6%1]")]
-    each = dependencies.by_task("afterok:3_*(unfulfilled),singleton", 3, tasks)
-    assert dependencies.renewed(each) == "afterok:3_1,afterok:3_5,afterok:3_6,singleton"
-    assert dependencies.by_task("afterok:3_*?afterok:4", 3, tasks) is None
-    lines = {
-        "sbatch -d afterany:6:7 x": True,
-        "sbatch --dependency=afterok:6,afternotok:7 x": True,
-        "sbatch -d7 x": True,
-        "sbatch --dependency=afterany:77,afterok:7 x": False,
-        "sbatch x afterany:7": False,
-    }
-    assert {line: dependencies.starts_after_failure(line, JobId(7)) for line in lines} == lines

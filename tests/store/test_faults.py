@@ -6,13 +6,11 @@ import subprocess
 import sys
 
 import pytest
-from click.testing import CliRunner
 
-from remote_slurm.cli.main import main
 from remote_slurm.model.errors import StoreError
 from remote_slurm.store import events
 from remote_slurm.store.database import FORMAT, open_store
-from tests.stores import add_jobs, configure
+from tests.stores import add_jobs
 
 FILL = """
 import itertools, pathlib, sys
@@ -26,26 +24,10 @@ with open_store(configure(pathlib.Path(sys.argv[1]))) as store:
 
 
 @pytest.fixture
-def config(tmp_path):
-    return configure(tmp_path)
-
-
-@pytest.fixture
 def path(config):
     with open_store(config) as store:
         add_jobs(store, range(1, 101))
         return store.path
-
-
-@pytest.fixture
-def run(tmp_path):
-    def invoke(*arguments, status):
-        result = CliRunner().invoke(main, ["-c", f"{tmp_path}/config.json", *map(str, arguments)])
-        assert result.exception is None or isinstance(result.exception, SystemExit)
-        assert result.exit_code == status, result.output
-        return result.stderr
-
-    return invoke
 
 
 def assert_whole(store, jobs):
@@ -87,37 +69,37 @@ def test_a_write_that_the_system_cuts_short_loses_no_commit(tmp_path, config, pa
     ],
     ids=["another file", "cut short", "pages wiped"],
 )
-def test_a_damaged_store_is_named_left_alone_and_not_backed_up(tmp_path, path, run, damage):
+def test_a_damaged_store_is_named_left_alone_and_not_backed_up(tmp_path, path, cli, damage):
     path.write_bytes(damaged := damage(path.read_bytes()))
     for command in ["events"], ["attempts"], ["backup", tmp_path / "copy"]:
-        assert f"{path} is damaged" in run(*command, status=1)
+        assert f"{path} is damaged" in cli(*command, status=1).stderr
     assert path.read_bytes() == damaged
     assert sorted(file.name for file in tmp_path.iterdir()) == ["config.json", "state"]
 
 
 @pytest.mark.parametrize("byte", [b"\x00", b"\xff"])
-def test_damage_inside_a_value_is_named_too(path, run, byte):
+def test_damage_inside_a_value_is_named_too(path, cli, byte):
     path.write_bytes(path.read_bytes().replace(b'"job_id":"50"', b'"job_id":' + byte * 4))
     for command in "events", "attempts":
-        assert "damaged" in run(command, status=1)
+        assert "damaged" in cli(command, status=1).stderr
 
 
-def test_a_newer_store_is_refused_and_not_changed(config, path, run):
+def test_a_newer_store_is_refused_and_not_changed(config, path, cli):
     with open_store(config) as store:
         store.execute(f"PRAGMA user_version = {FORMAT + 1}")
     before = path.read_bytes()
     for command in ["events"], ["controller", "--once"]:
-        assert "Upgrade remote-slurm" in run(*command, status=1)
+        assert "Upgrade remote-slurm" in cli(*command, status=1).stderr
     assert path.read_bytes() == before
 
 
-def test_a_backup_holds_what_was_committed_and_can_be_restored(tmp_path, config, path, run):
+def test_a_backup_holds_what_was_committed_and_can_be_restored(tmp_path, config, path, cli):
     copy = tmp_path / "copy.sqlite"
     with open_store(config) as store:
         add_jobs(store, [101])
         with store.transaction():
             add_jobs(store, [102])
-            run("backup", copy, status=0)
+            cli("backup", copy)
     assert copy.stat().st_mode & 0o777 == 0o600
     shutil.rmtree(path.parent)
     path.parent.mkdir()
@@ -127,11 +109,11 @@ def test_a_backup_holds_what_was_committed_and_can_be_restored(tmp_path, config,
         assert store.execute("PRAGMA journal_mode") == [("wal",)]
 
 
-def test_a_backup_overwrites_nothing_and_invents_nothing(tmp_path, config, run):
-    assert "there is no store" in run("backup", tmp_path / "copy", status=1)
+def test_a_backup_overwrites_nothing_and_invents_nothing(tmp_path, config, cli):
+    assert "there is no store" in cli("backup", tmp_path / "copy", status=1).stderr
     with open_store(config) as store:
-        assert "already exists" in run("backup", store.path, status=2)
-        assert "No such file" in run("backup", tmp_path / "no" / "copy", status=1)
+        assert "already exists" in cli("backup", store.path, status=2).stderr
+        assert "No such file" in cli("backup", tmp_path / "no" / "copy", status=1).stderr
 
 
 def test_every_file_of_a_store_is_private(config):

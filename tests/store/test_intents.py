@@ -1,17 +1,8 @@
 import pytest
 
-from remote_slurm.config.settings import load_config
 from remote_slurm.model.errors import StoreError, UsageError
 from remote_slurm.model.job_id import JobId
 from remote_slurm.store import intents
-from remote_slurm.store.database import open_store
-
-
-@pytest.fixture
-def store(tmp_path):
-    config = load_config({"cluster": "lab", "transport": "local", "state_dir": str(tmp_path)})
-    with open_store(config) as opened:
-        yield opened
 
 
 def test_only_one_job_is_ever_chosen(store):

@@ -7,20 +7,14 @@ from attrs import evolve
 from remote_slurm.model.advice import Action, Advice, Status
 from remote_slurm.model.job_id import JobId
 from remote_slurm.store import advice, attempts, cursors, events, intents, stops
-from remote_slurm.store.database import open_store
 from remote_slurm.store.retention import prune
-from tests.stores import add_jobs, attempt, configure
+from tests.stores import add_jobs, configure
+from tests.values import attempt
 
 
 @pytest.fixture
 def config(tmp_path):
     return configure(tmp_path, publish={"stdout": True, "file": "/e"}, store={"retention": "7d"})
-
-
-@pytest.fixture
-def store(config):
-    with open_store(config) as opened:
-        yield opened
 
 
 @pytest.fixture

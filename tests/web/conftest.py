@@ -11,7 +11,8 @@ from remote_slurm.model.attempt import Cause, State
 from remote_slurm.store import advice, attempts
 from remote_slurm.store.database import open_store
 from tests.ports import free_port
-from tests.stores import HOSTILE, attempt, configure
+from tests.stores import configure
+from tests.values import HOSTILE, attempt
 from tests.web.serving import serving
 
 

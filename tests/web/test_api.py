@@ -13,7 +13,8 @@ from remote_slurm.model.records import SetAside
 from remote_slurm.store import cursors, health, stops
 from remote_slurm.web import api, pages
 from tests.ports import free_port
-from tests.stores import HOSTILE, add_jobs, configure
+from tests.stores import add_jobs, configure
+from tests.values import HOSTILE
 from tests.web.serving import serving
 
 ROOT = Path(__file__).parents[2]

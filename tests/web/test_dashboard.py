@@ -8,7 +8,8 @@ from remote_slurm.model.attempt import Block, State
 from remote_slurm.model.records import SetAside
 from remote_slurm.store import attempts, cursors, health, stops
 from tests.ports import free_port
-from tests.stores import HOSTILE, add_jobs, attempt, configure
+from tests.stores import add_jobs, configure
+from tests.values import HOSTILE, attempt
 from tests.web.serving import chromium, serving
 
 PAGES = ["/", "/workflows", "/jobs", "/attempts", "/jobs/11", "/nodes", "/audit"]

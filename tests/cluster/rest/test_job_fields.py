@@ -5,7 +5,7 @@ from remote_slurm.cluster.rest.submitter import _fits
 from remote_slurm.config.submit import SubmitSettings
 from remote_slurm.model.spec import JobSpec
 from remote_slurm.operations.submit_request import prepare
-from tests.gres.test_live import node
+from tests.values import node
 
 
 def request(*options):
@@ -48,4 +48,4 @@ def test_a_job_needs_a_folder_to_run_in():
     [("-G3", True), ("-G3 -N1", False), ("-G3 -N1-2", True), ("-n2", True), ("-n2 -N1", False)],
 )
 def test_a_job_must_fit_in_as_many_nodes_as_it_allows(options, fits):
-    assert _fits(job_fields(request(*options.split())), [node("gpu:a100:2")] * 4) is fits
+    assert _fits(job_fields(request(*options.split())), [node(cpus=1)] * 4) is fits
