@@ -32,7 +32,8 @@ def test_the_demo_shows_a_success_a_failure_a_requeue_and_a_recovery():
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_outside_the_checkout(source, cluster, tmp_path):
+def test_an_installed_copy_runs_outside_the_checkout(source, cluster, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     copy = tmp_path / "source"
     for name in "remote_slurm", "schema":
         shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
