@@ -10,7 +10,6 @@ from remote_slurm.store import advice, events
 from remote_slurm.store.database import open_store
 from remote_slurm.store.filters import Filter
 
-ACT = ("--mode", "act", "--acknowledge-actions")
 FIRST_TIME = '[ -z "$SLURM_RESTART_COUNT" ]'
 FAILS_ONCE = f"if {FIRST_TIME}; then echo first; exit 3; fi; echo second"
 
@@ -45,7 +44,3 @@ def events_of(config, type, job=None):
     with open_store(load_config(config)) as store:
         found = events.listed(store, Filter(job=job and JobId(job)))
         return [event.data for event in found if event.type == type]
-
-
-def queued(cluster, job, fields="RestartCnt:|,State:"):
-    return cluster.sh(f"SLURM_TIME_FORMAT=%s squeue -h -r -t all -j {job} -O '{fields}'")

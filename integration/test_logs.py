@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 
-from integration.cluster import command_line, json_lines, remote_slurm, until
+from integration.cluster import until
+from integration.commands import command_line, json_lines, remote_slurm
 from integration.rest import start_slurmrestd, without_ssh
 
 # Each file's content names the attempt that wrote it.
@@ -86,7 +87,7 @@ def test_the_scripts_path_needs_no_accounting(cluster, config):
     cluster.daemon("stop", "slurmdbd")
     try:
         job = cluster.sbatch("--array=3", "--wrap", "echo hello; sleep 600")
-        until(lambda: cluster.run(f"test -s slurm-{job}_3.out", "alice").returncode == 0)
+        cluster.wait_until(f"[ -s slurm-{job}_3.out ]", "alice")
         remote_slurm(config, "controller", "--once", status=None)
         (attempt,) = json_lines(config, "attempts", job)
         assert attempt["log_paths"] == [f"/home/alice/slurm-{job}_3.out"]

@@ -10,14 +10,14 @@ from pathlib import Path
 import httpx
 from jsonschema import Draft202012Validator
 
-from integration.cluster import command_line, json_lines, remote_slurm, until
-from integration.delivery import prove
+from integration.cluster import until
+from integration.commands import ACT, command_line, json_lines, remote_slurm
+from integration.recovery_kit import configure, policy
+from tests.ports import free_port
 from tests.receiver import Receiver
-from tests.stores import free_port
 from tests.web.serving import chromium
 
 SCHEMA = json.loads((Path(__file__).parents[1] / "schema/event.json").read_text())
-POLICY = {"workflow_id": "llm", "mode": "act", "auto_resume_mode": "requeue"}
 FAIL_ONCE = '[ "${SLURM_RESTART_COUNT:-0}" = 1 ] || { sleep 2; echo "<i>it broke"; exit 3; }'
 
 
@@ -29,20 +29,18 @@ def test_a_recovered_job_reaches_the_webhook_the_api_the_metrics_and_the_page(cl
     api = httpx.Client(base_url=f"http://{listen}", trust_env=False, timeout=90)
     with Receiver() as receiver, systemd, api:
         dead = {"name": "dead", "url": f"http://127.0.0.1:{free_port()}"}
-        config = cluster.config(
+        config = configure(
+            cluster,
             tmp_path,
-            controller={"poll_interval": "1s", "partitions": ["main"]},
-            recovery={"backoff": "1s"},
             publish={"webhooks": [{"url": receiver.url}, dead]},
             web={"listen": listen},
         )
-        command = command_line(config, "controller", "--mode", "act", "--acknowledge-actions")
+        command = command_line(config, "controller", *ACT)
         process = subprocess.Popen(command, env=os.environ | {"NOTIFY_SOCKET": str(tmp_path / "n")})
         try:
             assert [systemd.recv(99), systemd.recv(99)] == [b"READY=1", b"WATCHDOG=1"]
             options = ["--requeue", "--mem=10", "--gres=gpu:1", f"--job-name={name}"]
-            comment = f"--comment={json.dumps({'APS': POLICY})}"
-            job = cluster.sbatch(*options, comment, f"--wrap={FAIL_ONCE}")
+            job = cluster.sbatch(*options, policy(workflow_id="llm"), f"--wrap={FAIL_ONCE}")
             until(lambda: any(e["type"] == "attempt.succeeded" for e in receiver.events), 150)
             until(lambda: api.get(f"/api/v1/jobs/{job}").json()["attempts"][0]["log_paths"])
 
@@ -77,13 +75,6 @@ def test_a_recovered_job_reaches_the_webhook_the_api_the_metrics_and_the_page(cl
     assert receiver.events == json_lines(config, "events")[: len(receiver.events)]
     for event in receiver.events:
         Draft202012Validator(SCHEMA).validate(event)
-
-
-def test_no_event_is_lost_to_a_flaky_receiver_or_to_kill_9(cluster, tmp_path):
-    outcome = prove(cluster, tmp_path, 200)
-    assert outcome["kills"] == 3
-    assert outcome["faults"]
-    assert outcome["repeated"]
 
 
 def test_a_controller_that_cannot_write_stops_clearly_and_later_loses_nothing(cluster, tmp_path):

@@ -6,9 +6,10 @@ import subprocess
 
 import pytest
 
-from integration.cluster import Cluster, command_line, remote_slurm, until
+from integration.cluster import Cluster, until
+from integration.commands import ACT, command_line, remote_slurm
+from integration.proofs.submit import GATES, SETTINGS, Rig, kill
 from integration.proxy import Proxy
-from integration.submit_proof import GATES, SETTINGS, Rig, kill
 from remote_slurm.config.settings import load_config
 from remote_slurm.store.database import open_store
 from remote_slurm.store.intents import open_intents
@@ -67,7 +68,7 @@ def test_a_twin_that_lands_late_is_cancelled_by_an_acting_tick(rig):
     assert rig.jobs("late")[twin] == HELD
 
     config = rig.cluster.config(rig.folder, controller={"partitions": ["main"]})
-    remote_slurm(config, "controller", "--once", "--mode", "act", "--acknowledge-actions")
+    remote_slurm(config, "controller", "--once", *ACT)
     assert rig.jobs("late")[twin].startswith("CANCELLED")
     assert rig.verify({"late": job}) == 1
     assert intents(rig) == []
@@ -123,11 +124,7 @@ def test_an_unresolved_outcome_prints_the_command_that_finishes_it(cluster, tmp_
 def test_a_hold_placed_after_a_release_whose_reply_was_lost_stays(rig):
     rig.kill_at("after-release", "mine", LATER)
     (job,) = rig.jobs("mine")
-    until(
-        lambda: rig.cluster.sh("cat .remote-slurm/released", "alice").endswith(
-            intents(rig)[0].token
-        )
-    )
+    rig.cluster.wait_until(f"grep -q {intents(rig)[0].token} .remote-slurm/released", "alice")
     rig.cluster.sh(f"scontrol hold {job}", "alice")
     assert job_of(rig.submit("mine", LATER)) == job
     assert rig.jobs("mine") == {job: HELD}
@@ -183,16 +180,8 @@ def test_another_users_job_with_our_mark_is_not_adopted(rig):
     assert rig.cluster.sh(f"squeue -h -j {theirs} -o '%T %r'") == HELD
 
 
-def forget_the_queue(cluster, first_id):
-    cluster.daemon("stop", "slurmctld")
-    cluster.sh(f"sed -i /^FirstJobId/d /etc/slurm/slurm.conf; echo FirstJobId={first_id} >>$_")
-    cluster.sh("rm /var/spool/slurmctld/job_state*")
-    cluster.daemon("start", "slurmctld", "-c")
-
-
 def test_a_purged_job_that_was_released_or_cancelled_by_hand_is_found_without_comments(rig):
     rig.cluster.reconfigure({"AccountingStoreFlags": None})
-    until(lambda: rig.cluster.run("squeue").returncode == 0)
     rig.kill_at("after-sbatch", "dropped")
     (dropped,) = rig.jobs("dropped")
     rig.cluster.sh(f"scancel {dropped}", "alice")
@@ -200,7 +189,7 @@ def test_a_purged_job_that_was_released_or_cancelled_by_hand_is_found_without_co
     (job,) = rig.jobs("purged")
     rig.cluster.sh(f"scontrol release {job}", "alice")
     until(lambda: rig.cluster.sh(f"sacct -nXP -j {job} -o State,Comment") == "COMPLETED|")
-    forget_the_queue(rig.cluster, 5000)
+    rig.cluster.forget_jobs(5000)
     assert job_of(rig.submit("purged")) == job
     assert (rig.jobs("purged"), rig.runs()["purged"]) == ({}, 1)
     assert (job_of(rig.submit("dropped")), rig.jobs("dropped")) == (dropped, {})
@@ -209,8 +198,8 @@ def test_a_purged_job_that_was_released_or_cancelled_by_hand_is_found_without_co
 def test_a_reused_id_is_not_released(rig):
     rig.kill_at("after-release", "reused", LATER)
     (job,) = rig.jobs("reused")
-    until(lambda: rig.cluster.run("rm .remote-slurm/released", "alice").returncode == 0)
-    forget_the_queue(rig.cluster, job)
+    rig.cluster.wait_until("rm .remote-slurm/released", "alice")
+    rig.cluster.forget_jobs(job)
     assert rig.cluster.sbatch("--hold", "-Jstranger", "--wrap=true") == job
     assert "was not released" in rig.submit("reused", LATER).stderr
     assert (rig.jobs("stranger"), rig.jobs("reused")) == ({job: HELD}, {})

@@ -7,18 +7,16 @@ from contextlib import contextmanager
 
 import pytest
 
-from integration.cluster import Cluster, remote_slurm, until
+from integration.cluster import until
+from integration.commands import remote_slurm
 from integration.proxy import Proxy
-from integration.sshd import PORTS, Key, closed_port, each_ssh, login_node, opened, sh, whoami
+from integration.sshd import login_node
+from integration.transports import each_ssh, opened, sh, whoami
 from remote_slurm.model.errors import ConfigError, NeverRan
+from tests.keys import Key
+from tests.ports import free_port
 
 pytestmark = each_ssh
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with Cluster(ports=PORTS) as running:
-        yield running
 
 
 @pytest.fixture(scope="module")
@@ -154,7 +152,7 @@ async def test_a_certificate_for_another_host_or_time_is_refused(
 
 async def test_login_fails_over_from_an_unreachable_node(settings, cluster, keys):
     ssh = {
-        "port": closed_port(),
+        "port": free_port(),
         "fallback_hosts": [{"host": "127.0.0.1", "port": cluster.port}],
         "host_keys": [keys["ed25519"].public, cluster.host_key],
     }
@@ -213,7 +211,7 @@ async def test_a_wrong_passphrase_is_named(settings, cluster, tmp_path):
     assert "not-the-one" not in message
 
 
-async def test_a_replaced_certificate_is_picked_up_with_no_restart(settings, node, keys, tmp_path):
+async def test_a_replaced_certificate_is_picked_up_with_no_restart(settings, keys, tmp_path):
     key = keys["authority"].sign(Key(tmp_path), "alice", valid="-2d:-1d")
     ssh = {"identity_file": str(key.file), "certificate_file": str(key.certificate)}
     async with opened(settings(**ssh)) as transport:

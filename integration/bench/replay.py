@@ -16,7 +16,7 @@ import trio
 
 from integration.bench.measure import medians, megabytes, report
 from integration.bench.web import fetch
-from integration.cluster import remote_slurm
+from integration.commands import remote_slurm
 from remote_slurm.cluster.cli_observer import CliObserver
 from remote_slurm.cluster.connection import Connection
 from remote_slurm.config.settings import load_config
@@ -26,7 +26,7 @@ from remote_slurm.store.database import open_store
 from remote_slurm.transport.base import Done
 from remote_slurm.web.server import serve
 from tests import replay, transcripts
-from tests.stores import free_port
+from tests.ports import free_port
 
 PAGES = ["/", "/workflows", "/jobs", "/jobs?state=running", "/jobs/5000", "/audit", "/metrics"]
 RECORDED = {"--version": "version", "config": "config", "job": "show-unknown-json"}

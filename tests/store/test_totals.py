@@ -8,17 +8,11 @@ import pytest
 
 from remote_slurm.model.attempt import Block, State
 from remote_slurm.store import attempts, listings, reports
-from remote_slurm.store.database import open_store
 from remote_slurm.store.filters import Filter
-from tests.stores import add_jobs, attempt, configure
+from tests.stores import add_jobs
+from tests.values import attempt
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
-
-
-@pytest.fixture
-def store(tmp_path):
-    with open_store(configure(tmp_path)) as store:
-        yield store
 
 
 def check_totals(store):
