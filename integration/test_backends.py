@@ -19,7 +19,7 @@ from remote_slurm.model.errors import Refused
 from remote_slurm.model.job_id import JobId
 from remote_slurm.model.spec import JobSpec
 from remote_slurm.operations import control
-from remote_slurm.operations.submit import submit, submit_many
+from remote_slurm.operations.submitting.submit import submit, submit_many
 from remote_slurm.store.database import open_store
 
 AWKWARD = 'it\'s a\\b | "é\U0001f600" $x'

@@ -20,7 +20,7 @@ from remote_slurm.config.settings import load_config
 from remote_slurm.model.errors import OutcomeUnknown, Refused, Unavailable
 from remote_slurm.model.job_id import JobId
 from remote_slurm.model.spec import JobSpec
-from remote_slurm.operations.submit import submit
+from remote_slurm.operations.submitting.submit import submit
 from remote_slurm.store.database import open_store
 from tests.tls import authority, tls_front
 

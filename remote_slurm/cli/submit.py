@@ -22,10 +22,10 @@ from remote_slurm.model.errors import (
     UsageError,
 )
 from remote_slurm.model.spec import JobSpec
-from remote_slurm.operations import submit_request
-from remote_slurm.operations.outlook import restart_obstacles
-from remote_slurm.operations.submit import check_prepared, submit_prepared
-from remote_slurm.operations.submit_request import Prepared
+from remote_slurm.operations.recovering.outlook import restart_obstacles
+from remote_slurm.operations.submitting import request
+from remote_slurm.operations.submitting.request import Prepared
+from remote_slurm.operations.submitting.submit import check_prepared, submit_prepared
 from remote_slurm.store.database import open_store
 
 
@@ -140,7 +140,7 @@ def submit(
         # After sbatch's habit, the first script would run without the arguments that follow it.
         if Path(name).suffix != Path(scripts[0]).suffix and _is_no_script(name):
             raise UsageError(f"{name} is not a script. Give a script's arguments with --arg.")
-    first_key = submit_request.new_key() if key is None else key
+    first_key = request.new_key() if key is None else key
     common = JobSpec(
         command=wrap,
         key=first_key,
@@ -154,7 +154,7 @@ def submit(
         for place, name in enumerate(scripts, 1)
     ] or [common]
     config = current_config()
-    batch = [submit_request.prepare(spec, config.submit) for spec in specs]
+    batch = [request.prepare(spec, config.submit) for spec in specs]
     report = Report(scripts or [None], as_json)
     if dry_run:
         ctx.exit(on_cluster(lambda connection: _dry_run(connection, batch, report)))
@@ -181,7 +181,7 @@ def _is_no_script(name: str) -> bool:
 def _script(name: str) -> str | Path:
     if name != "-":
         return Path(name)
-    data = sys.stdin.buffer.read(submit_request.MAX_SCRIPT_BYTES + 1)
+    data = sys.stdin.buffer.read(request.MAX_SCRIPT_BYTES + 1)
     return data.decode(errors="surrogateescape")
 
 
@@ -227,4 +227,4 @@ def snippet() -> None:
 
     Put it after the #SBATCH lines of a script, or let `submit --snippet` do that.
     """
-    click.echo(submit_request.snippet(), nl=False)
+    click.echo(request.snippet(), nl=False)

@@ -14,13 +14,13 @@ from remote_slurm.config.settings import Config
 from remote_slurm.model.attempt import AttemptKey
 from remote_slurm.model.errors import NO_ANSWER
 from remote_slurm.model.restart import Task
-from remote_slurm.operations import orders
-from remote_slurm.operations.advisor import Advisor
-from remote_slurm.operations.cases import Intake
-from remote_slurm.operations.dependants import follow_up
-from remote_slurm.operations.evidence import Inspector
-from remote_slurm.operations.settle import Settler
-from remote_slurm.operations.watch import Watcher
+from remote_slurm.operations.recovering import orders
+from remote_slurm.operations.recovering.advisor import Advisor
+from remote_slurm.operations.recovering.cases import Intake
+from remote_slurm.operations.recovering.dependants import follow_up
+from remote_slurm.operations.recovering.evidence import Inspector
+from remote_slurm.operations.recovering.settle import Settler
+from remote_slurm.operations.recovering.silence import Watcher
 from remote_slurm.store import advice, breaker
 from remote_slurm.store.database import Store
 from remote_slurm.transport.base import Read

@@ -17,7 +17,7 @@ from remote_slurm.controller.notify import notify
 from remote_slurm.controller.recovery import recovery_for
 from remote_slurm.controller.tracker import Tracker
 from remote_slurm.model.errors import RemoteSlurmError, StoreError, UsageError
-from remote_slurm.operations.submit_sweep import sweep_twins
+from remote_slurm.operations.submitting.sweep import sweep_twins
 from remote_slurm.publish.service import Publisher
 from remote_slurm.store import health, retention
 from remote_slurm.store.database import Store, open_store

@@ -15,8 +15,8 @@ from remote_slurm.config.settings import Config
 from remote_slurm.controller.notify import notify
 from remote_slurm.controller.recovery import Clock, carrying_on
 from remote_slurm.model.restart import Report, Task
-from remote_slurm.operations import orders
-from remote_slurm.operations.orders import INTENTS, Errand
+from remote_slurm.operations.recovering import orders
+from remote_slurm.operations.recovering.orders import INTENTS, Errand
 from remote_slurm.recovery import steps
 from remote_slurm.store import advice, attempts, events, stops
 from remote_slurm.store.database import Store, open_store

@@ -29,7 +29,7 @@ from remote_slurm.operations.outcomes import (
     sent_for,
     worst,
 )
-from remote_slurm.operations.submit_sweep import unchosen_keys
+from remote_slurm.operations.submitting.sweep import unchosen_keys
 from remote_slurm.store import intents, stops
 from remote_slurm.store.database import Store
 

@@ -18,7 +18,7 @@ from remote_slurm.model.spec import JobSpec, Submission
 from remote_slurm.operations import control, lookup
 from remote_slurm.operations.logs import Log
 from remote_slurm.operations.outcomes import Outcome, failure
-from remote_slurm.operations.submit import submit, submit_many
+from remote_slurm.operations.submitting.submit import submit, submit_many
 from remote_slurm.operations.wait import changes, watch_for
 from remote_slurm.recovery.policy import label
 from remote_slurm.store.database import Store, open_store

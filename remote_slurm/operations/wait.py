@@ -18,7 +18,7 @@ from remote_slurm.model.lists import some
 from remote_slurm.model.records import Site
 from remote_slurm.operations import lookup
 from remote_slurm.operations.lookup import Targets
-from remote_slurm.operations.outlook import coming_restarts
+from remote_slurm.operations.recovering.outlook import coming_restarts
 from remote_slurm.recovery.policy import may_restart
 
 Note = Callable[[str], None]

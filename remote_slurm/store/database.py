@@ -113,6 +113,8 @@ def open_store(config: Config) -> Iterator[Store]:
     with closing(connection):
         store = Store(connection, path, config.cluster)
         store.execute("PRAGMA synchronous = FULL")
+        # A statement with triggers keeps a journal of its own, which need not touch the disk.
+        store.execute("PRAGMA temp_store = MEMORY")
         if _format(store) < FORMAT:
             _migrate(store)
         if (owner := store.get("cluster")) != config.cluster:

@@ -13,8 +13,8 @@ from remote_slurm.model.advice import Action, Status
 from remote_slurm.model.attempt import Attempt, State
 from remote_slurm.model.errors import UsageError
 from remote_slurm.model.job_id import JobId
-from remote_slurm.operations.evidence import TAILS
-from remote_slurm.operations.explain import last_lines
+from remote_slurm.operations.recovering.evidence import TAILS
+from remote_slurm.operations.recovering.explain import last_lines
 from remote_slurm.store import advice, attempts, listings, reports
 from remote_slurm.store.database import Store
 from remote_slurm.store.filters import Filter

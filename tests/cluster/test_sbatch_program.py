@@ -11,7 +11,7 @@ from attrs import evolve
 from remote_slurm.cluster.sbatch_program import Program
 from remote_slurm.config.submit import SubmitSettings
 from remote_slurm.model.spec import JobSpec
-from remote_slurm.operations.submit_request import prepare
+from remote_slurm.operations.submitting.request import prepare
 from remote_slurm.transport.base import Done
 
 AWKWARD = 'it\'s "a" $(touch pwned) `x` \\n ${y} %s é \udce9\n!'

@@ -9,7 +9,7 @@ from remote_slurm.cluster.connection import Connection
 from remote_slurm.controller.recovery import recovery_for
 from remote_slurm.model.errors import UsageError
 from remote_slurm.model.job_id import JobId
-from remote_slurm.operations.explain import story
+from remote_slurm.operations.recovering.explain import story
 from remote_slurm.store import breaker, events, stops
 from tests.recovery.world import World, comment
 from tests.values import node

@@ -12,7 +12,7 @@ from remote_slurm.controller.tracker import Tracker
 from remote_slurm.controller.watchdog import Watchdog
 from remote_slurm.model.job_id import JobId
 from remote_slurm.model.restart import Step
-from remote_slurm.operations.explain import story
+from remote_slurm.operations.recovering.explain import story
 from remote_slurm.store import advice
 from remote_slurm.store.database import Store, open_store
 from remote_slurm.transport.base import Done

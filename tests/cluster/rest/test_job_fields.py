@@ -4,7 +4,7 @@ from remote_slurm.cluster.rest.fit import fits
 from remote_slurm.cluster.rest.job_fields import NotExpressible, job_fields, placed
 from remote_slurm.config.submit import SubmitSettings
 from remote_slurm.model.spec import JobSpec
-from remote_slurm.operations.submit_request import prepare
+from remote_slurm.operations.submitting.request import prepare
 from tests.values import node
 
 

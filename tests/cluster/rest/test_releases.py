@@ -11,7 +11,7 @@ from remote_slurm.decode import job_json, releases
 from remote_slurm.model.errors import Refused, UnsupportedRelease, UsageError
 from remote_slurm.model.job_id import JobId
 from remote_slurm.model.spec import JobSpec
-from remote_slurm.operations.submit_request import prepare
+from remote_slurm.operations.submitting.request import prepare
 from tests import transcripts
 from tests.cluster.rest.server import connect, errors, served
 

@@ -18,7 +18,7 @@ from remote_slurm.cluster.submitter import Request
 from remote_slurm.config.submit import SubmitSettings
 from remote_slurm.model.errors import UsageError
 from remote_slurm.model.spec import JobSpec
-from remote_slurm.operations import submit_comment
+from remote_slurm.operations.submitting import marking
 from remote_slurm.recovery.policy import Policy, read_policy
 from remote_slurm.store.intents import new_token
 
@@ -45,7 +45,7 @@ class Prepared:
     unmarked: Request
 
     def request(self, token: str) -> Request:
-        comment = submit_comment.marked(self.unmarked.comment, self.key, token)
+        comment = marking.marked(self.unmarked.comment, self.key, token)
         return evolve(self.unmarked, comment=comment)
 
 
@@ -54,7 +54,7 @@ def new_key() -> str:
 
 
 def snippet() -> str:
-    return files("remote_slurm.operations").joinpath("snippet.sh").read_text()
+    return files(__package__).joinpath("snippet.sh").read_text()
 
 
 def prepare(spec: JobSpec, settings: SubmitSettings) -> Prepared:
@@ -89,7 +89,7 @@ def _prepare(spec: JobSpec, settings: SubmitSettings) -> Prepared:
     for name in given.keys() & _BARRED.keys():
         raise UsageError(f"sbatch's --{name} cannot be used: {_BARRED[name]}.")
 
-    comment = submit_comment.with_policy(_own_comment(directives, options), spec.policy)
+    comment = marking.with_policy(_own_comment(directives, options), spec.policy)
     hold = "hold" in given or bool(_PBS_HOLD.search(script))
     content = [script, words, arguments, dict(spec.environment), spec.policy, spec.snippet]
     digest = hashlib.sha256(json.dumps(content, sort_keys=True, default=dict).encode())

@@ -7,8 +7,8 @@ from remote_slurm.model.advice import Action, Status
 from remote_slurm.model.attempt import Attempt, Block, Cause, State
 from remote_slurm.model.records import Site
 from remote_slurm.model.restart import Intent
-from remote_slurm.operations.orders import INTENTS
-from remote_slurm.operations.watch import WATCHES
+from remote_slurm.operations.recovering.orders import INTENTS
+from remote_slurm.operations.recovering.silence import WATCHES
 from remote_slurm.recovery import nodes, site, steps
 from remote_slurm.recovery.decide import ending
 from remote_slurm.recovery.evidence import Watch

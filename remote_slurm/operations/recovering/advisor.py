@@ -11,10 +11,10 @@ from remote_slurm.model.advice import Action, Advice, Evidence, Status
 from remote_slurm.model.attempt import Attempt, AttemptKey
 from remote_slurm.model.errors import NO_ANSWER
 from remote_slurm.model.records import JobDetail, Node, Site
-from remote_slurm.operations import submit_comment
-from remote_slurm.operations.cases import Case, close_case
-from remote_slurm.operations.evidence import Details, Inspector, details_of
-from remote_slurm.operations.watch import WATCHES
+from remote_slurm.operations.recovering.cases import Case, close_case
+from remote_slurm.operations.recovering.evidence import Details, Inspector, details_of
+from remote_slurm.operations.recovering.silence import WATCHES
+from remote_slurm.operations.submitting import marking
 from remote_slurm.recovery import nodes, site, steps
 from remote_slurm.recovery.decide import decide, ending, unspent, with_components
 from remote_slurm.recovery.evidence import Watch
@@ -135,7 +135,7 @@ class Advisor:
         advice.save(self.store, decided)
         appends = policy.log_file_paths_shared_across_attempts or site.appends_to_logs(self.cluster)
         # Our own submit opens the log of a job with a policy for appending.
-        appends = appends or bool(submit_comment.tokens(attempt.comment))
+        appends = appends or bool(marking.tokens(attempt.comment))
         truncates = decided.action is Action.RESTART and decided.rule != steps.STEER and not appends
         close_case(self.store, attempt, _TRUNCATION if truncates else None)
 

@@ -9,8 +9,8 @@ from remote_slurm.model.advice import Action, Advice, Status
 from remote_slurm.model.attempt import Attempt, AttemptKey, Cause, State
 from remote_slurm.model.records import Site
 from remote_slurm.model.restart import Intent, Task
-from remote_slurm.operations.dependants import FOLLOW_UPS
-from remote_slurm.operations.orders import INTENTS, Errand, keep
+from remote_slurm.operations.recovering.dependants import FOLLOW_UPS
+from remote_slurm.operations.recovering.orders import INTENTS, Errand, keep
 from remote_slurm.recovery import site, steps
 from remote_slurm.recovery.gates import closed_gate
 from remote_slurm.recovery.policy import policy_of

@@ -5,7 +5,7 @@ from attrs import evolve, frozen
 from remote_slurm.cluster.observer import Observer
 from remote_slurm.config.settings import Config
 from remote_slurm.model.attempt import Attempt, AttemptKey, State
-from remote_slurm.operations.evidence import (
+from remote_slurm.operations.recovering.evidence import (
     TAIL_BYTES,
     Inspector,
     details_of,

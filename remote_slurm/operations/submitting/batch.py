@@ -26,8 +26,8 @@ from remote_slurm.model.errors import (
 from remote_slurm.model.job_id import JobId
 from remote_slurm.model.records import Census
 from remote_slurm.model.spec import Submission
-from remote_slurm.operations.submit_request import Prepared
-from remote_slurm.operations.submit_sweep import Marked, by_token, own_jobs
+from remote_slurm.operations.submitting.request import Prepared
+from remote_slurm.operations.submitting.sweep import Marked, by_token, own_jobs
 from remote_slurm.store import intents
 from remote_slurm.store.database import Store
 from remote_slurm.store.intents import Intent

@@ -18,9 +18,9 @@ from remote_slurm.model.errors import (
     UsageError,
 )
 from remote_slurm.model.spec import JobSpec, Submission
-from remote_slurm.operations.submit_batch import Batch
-from remote_slurm.operations.submit_request import Prepared, prepare
-from remote_slurm.operations.submit_sweep import sweep_twins
+from remote_slurm.operations.submitting.batch import Batch
+from remote_slurm.operations.submitting.request import Prepared, prepare
+from remote_slurm.operations.submitting.sweep import sweep_twins
 from remote_slurm.store import intents
 from remote_slurm.store.database import Store
 

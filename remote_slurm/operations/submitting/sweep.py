@@ -11,7 +11,7 @@ from remote_slurm.cluster.submitter import Submitter, submitter_for
 from remote_slurm.model.attempt import Attempt, Block, Cause, State
 from remote_slurm.model.job_id import JobId
 from remote_slurm.model.records import Census
-from remote_slurm.operations import submit_comment
+from remote_slurm.operations.submitting import marking
 from remote_slurm.store import intents
 from remote_slurm.store.database import Store
 
@@ -54,7 +54,7 @@ def by_token(census: Census) -> Mapping[str, list[Marked]]:
     for attempt in census.jobs.values():
         # A refused sbatch can leave a failed job behind.
         if attempt.cause is not Cause.REJECTED:
-            for token in submit_comment.tokens(attempt.comment):
+            for token in marking.tokens(attempt.comment):
                 parts[token, attempt.job_id.base].append(attempt)
     found: dict[str, list[Marked]] = defaultdict(list)
     for (token, base), attempts in sorted(parts.items()):
@@ -68,7 +68,7 @@ def unchosen_keys(store: Store, attempts: Iterable[Attempt]) -> dict[JobId, str]
     return {
         attempt.job_id: intent.key
         for attempt in attempts
-        for token in submit_comment.tokens(attempt.comment)
+        for token in marking.tokens(attempt.comment)
         if (intent := unsettled.get(token)) and intent.job_id != str(attempt.job_id.base)
     }
 

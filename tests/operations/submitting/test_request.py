@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from remote_slurm.config.submit import SubmitSettings
 from remote_slurm.model.errors import UsageError
 from remote_slurm.model.spec import JobSpec
-from remote_slurm.operations import submit_comment
-from remote_slurm.operations.submit_request import MAX_SCRIPT_BYTES, prepare, snippet
+from remote_slurm.operations.submitting import marking
+from remote_slurm.operations.submitting.request import MAX_SCRIPT_BYTES, prepare, snippet
 
 TOKEN = "0123456789abcdef"
 
@@ -106,8 +106,8 @@ def test_the_snippet_goes_between_the_directives_and_the_commands():
 @given(st.text(max_size=50) | st.dictionaries(st.text(max_size=5), st.integers(), max_size=5))
 def test_a_comment_survives_and_carries_only_its_latest_mark(own):
     comment = own if isinstance(own, str) else json.dumps(own)
-    marked = submit_comment.marked(submit_comment.marked(comment, "old", "f" * 16), "k", TOKEN)
-    assert submit_comment.tokens(marked) == [TOKEN]
+    marked = marking.marked(marking.marked(comment, "old", "f" * 16), "k", TOKEN)
+    assert marking.tokens(marked) == [TOKEN]
     if isinstance(own, dict):
         assert json.loads(marked) == own | {"remote_slurm": f"k~{TOKEN}"}
     else:

@@ -9,7 +9,7 @@ from remote_slurm.model.advice import Action, Advice, Evidence, Status
 from remote_slurm.model.attempt import Attempt, State
 from remote_slurm.model.job_id import JobId
 from remote_slurm.model.lists import some
-from remote_slurm.operations.evidence import TAILS
+from remote_slurm.operations.recovering.evidence import TAILS
 from remote_slurm.recovery import steps
 from remote_slurm.recovery.decide import ending
 from remote_slurm.recovery.nodes import NODE_CAUSES

@@ -1,0 +1,1 @@
+"""Gathers evidence, records advice and carries it out. The decisions are in `recovery`."""

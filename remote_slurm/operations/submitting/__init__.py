@@ -1,0 +1,1 @@
+"""Submits jobs in two phases, each at most once."""
