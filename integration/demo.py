@@ -19,7 +19,8 @@ from tests.ports import free_port
 KEPT = Path(".demo").absolute()
 WATCH = '{"APS":{"workflow_id":"demo"}}'
 RECOVER = (
-    '{"APS":{"workflow_id":"llm","mode":"act","auto_resume_mode":"requeue","max_requeue_times":3}}'
+    '{"APS":{"workflow_id":"llm","mode":"act","auto_resume_mode":"requeue","max_requeue_times":3,'
+    '"log_file_paths_shared_across_attempts":true}}'
 )
 AGAIN = '[ "$SLURM_RESTART_COUNT" ]'
 # Each job's comment, its command, and the attempts that it should have.

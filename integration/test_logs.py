@@ -50,6 +50,26 @@ def following(config, *arguments):
     return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
 
 
+def test_standard_error_is_read_from_its_own_file_or_from_the_shared_one(cluster, config):
+    say = "sh -c 'echo out $0; echo error $0 >&2'"
+    script = f"#!/bin/sh\n{say} job\nsrun -o s0-%j -e e0-%j {say} 0\nsrun -o s1-%j {say} 1\n"
+    apart = cluster.sbatch("--error=e-%j", "--requeue", script=script)
+    together = cluster.sbatch("--wrap", f"{say} job")
+    cluster.wait_for(together, "COMPLETED")
+    assert remote_slurm(config, "logs", together, "--stderr").stdout == "out job\nerror job\n"
+    assert remote_slurm(config, "logs", apart, "--stderr", "--follow").stdout == "error job\n"
+    assert remote_slurm(config, "logs", apart).stdout == "out job\n"
+
+    def read(*arguments):
+        return remote_slurm(config, "logs", apart, "--stderr", *arguments, status=None).stdout
+
+    assert until(lambda: read("--step", 1)) == "out 1\nerror 1\n"
+    assert read("--step", 0) == "error 0\n"
+    # Only accounting knows the paths of an attempt that the queue no longer shows.
+    cluster.sh(f"scontrol requeuehold {apart}")
+    assert until(lambda: read("--attempt", 0)) == "error job\n"
+
+
 def test_each_attempt_has_exactly_the_files_that_it_wrote(cluster, config, tmp_path):
     cluster.sh("mkdir steps", "alice")
     remote_slurm(config, "controller", "--once")

@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from integration.cluster import Cluster, until
-from integration.commands import command_line, json_lines, remote_slurm
+from integration.commands import ACT, command_line, json_lines, remote_slurm, running_controller
+from integration.recovery_kit import configure, settled
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +48,29 @@ def test_it_follows_a_requeue(cluster, config):
     heard(process, "running")
     cluster.sh(f"scontrol requeue {job}")
     assert result(process) == (0, [(job, 1, "succeeded")])
+
+
+def test_it_waits_for_a_restart_through_a_pause_and_not_after_a_stop(tmp_path):
+    with Cluster() as cluster:
+        config = configure(cluster, tmp_path)
+        submit = ["submit", "--restarts=1", "--wrap=exit 3"]
+        assert "no controller in act mode" in remote_slurm(config, *submit, "--", "-H").stderr
+        with running_controller(config, *ACT):
+            until(lambda: json_lines(config, "attempts"))
+            remote_slurm(config, "pause")
+            assert "it is paused" in remote_slurm(config, "doctor").stdout
+            submitted = remote_slurm(config, *submit)
+            assert "recovery is paused" in submitted.stderr
+            job = submitted.stdout.strip()
+            process = waiting(config, job)
+            heard(process, "has a restart pending: recovery is paused")
+            remote_slurm(config, "resume")
+            assert result(process) == (1, [(job, 1, "failed")])
+            settled(config, job, 2)
+        # Without the store, this interval would make it linger for two hours.
+        patient = configure(cluster, tmp_path, controller={"poll_interval": "1h"})
+        remote_slurm(patient, "wait", job, "--timeout=60s", status=1)
+        assert "truncates" not in remote_slurm(config, "explain", job).stdout
 
 
 def test_a_task_that_failed_and_left_the_queue_still_counts(cluster, config):

@@ -8,7 +8,8 @@ import pytest
 
 from integration.commands import command_line
 from remote_slurm.model.attempt import Cause, State
-from remote_slurm.store import cursors, health
+from remote_slurm.model.job_id import JobId
+from remote_slurm.store import cursors, health, stops
 from remote_slurm.store.database import open_store
 from tests.receiver import Receiver
 from tests.stores import add_jobs, configure
@@ -130,3 +131,8 @@ def test_listing_loads_no_network_library(tmp_path, store):
     loaded = set(run.stderr.decode().split())
     assert "sqlite3" in loaded
     assert not loaded & {"asyncssh", "httpx", "starlette", "hypercorn", "jinja2", "trio"}
+
+
+def test_a_stop_names_its_job_even_if_the_controller_never_saw_it(cli, store):
+    stops.record(store, JobId(4700))
+    assert "4700  it was cancelled" in cli("events", 4700).stdout

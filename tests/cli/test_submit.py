@@ -30,6 +30,7 @@ def test_bad_usage_is_named(cli, arguments, message):
     result = cli("submit", *arguments.split(), status=2)
     assert result.stdout == ""
     assert message in result.stderr
+    assert "key: " not in result.stderr
 
 
 def test_a_submit_that_was_never_sent_leaves_nothing_open(cli, store):

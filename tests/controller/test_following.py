@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 import pytest
+import trio
 from attrs import evolve
 
 from remote_slurm.config.controller import ControllerSettings
@@ -120,6 +121,21 @@ async def test_an_attempt_and_its_event_commit_together_or_not_at_all(slurm):
     with pytest.raises(Exception, match="fault"):
         await slurm.tick(job("RUNNING"), job("RUNNING", id="8"))
     assert (slurm.published(), attempts.in_queue(slurm.store)) == ([], [])
+
+
+async def test_a_large_census_that_is_cut_short_does_not_count_as_having_watched(
+    slurm, monkeypatch, autojump_clock
+):
+    monkeypatch.setattr("remote_slurm.controller.tracker._BATCH", 2)
+    await slurm.tick()
+    watched_until = slurm.store.get("last_census")
+    queue = [job("PENDING", id=str(id)) for id in range(1, 6)]
+    with trio.move_on_after(0.05):
+        await slurm.tick(*queue, after=3600)
+    assert attempts.in_queue(slurm.store) == ["1", "2"]
+    assert slurm.store.get("last_census") == watched_until
+    slurm.restart()
+    assert len(await slurm.tick(*queue)) == len(slurm.published()) == 5
 
 
 async def test_a_requeue_whose_count_and_submit_time_change_apart_is_one_job(slurm):

@@ -218,3 +218,18 @@ def test_a_queue_reply_that_needed_slurmdbd_is_an_outage():
     failed = b'"errors": [{"error_number": 111, "source": "slurmdb_qos_get"}]'
     with pytest.raises(Unavailable, match="slurmdbd is down"):
         job_json.queue_jobs(re.sub(rb'"errors": \[\s*\]', failed, data), "23.02", "lab")
+
+
+def test_only_a_row_that_changed_is_decoded_again():
+    table, recorded = Table(queue.FIELDS), replay.queue_rows("26.05")
+    rows = table.squeue_rows(replay.squeue_text(table, recorded))
+    bad = rows[0].replace(recorded[0]["State"], b"NONSENSE")
+    reader = queue.Rows("lab")
+    before, _ = reader.read(rows, remember=True)
+    for _ in range(2):
+        after, faults = reader.read([bad, rows[1] + b" renamed", *rows[2:]], remember=True)
+        assert [fault.job_id for fault in faults] == list(before)[:1]
+        assert [id for id in after if after[id] is not before[id]] == list(before)[1:2]
+    reader.read(rows[-1:], remember=True)
+    again, _ = reader.read(rows, remember=True)
+    assert [id for id in again if again[id] is before[id]] == list(before)[-1:]
