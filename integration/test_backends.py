@@ -19,6 +19,7 @@ from remote_slurm.model.errors import Refused
 from remote_slurm.model.job_id import JobId
 from remote_slurm.model.spec import JobSpec
 from remote_slurm.operations import control
+from remote_slurm.operations.outcomes import failure
 from remote_slurm.operations.submitting.submit import submit, submit_many
 from remote_slurm.store.database import open_store
 
@@ -205,12 +206,12 @@ async def test_hold_release_and_cancel(connect, lab, shape):
     job = lab.sbatch("--begin=now+1hour", *shape, "--wrap=true")
     bystander = lab.sbatch("--hold", "--wrap=true")
     async with connect() as (connection, store):
-        assert not control.failure(await control.hold(connection, store, targets(job)))
+        assert not failure(await control.hold(connection, store, targets(job)))
         assert set(lab.shown(job, "State Reason")) == {"PENDING|JobHeldUser"}
-        assert not control.failure(await control.release(connection, store, targets(job)))
+        assert not failure(await control.release(connection, store, targets(job)))
         assert "Held" not in str(lab.shown(job, "State Reason"))
         for _ in range(2):
-            assert not control.failure(await control.cancel(connection, store, targets(job)))
+            assert not failure(await control.cancel(connection, store, targets(job)))
     assert set(lab.shown(job, "State")) == {"CANCELLED"}
     assert lab.shown(bystander, "State Reason") == ["PENDING|JobHeldUser"]
 
@@ -235,5 +236,5 @@ async def test_a_signal_reaches_the_script(connect, lab):
     job = lab.sbatch("--wrap=trap 'exit 0' USR1; touch up-$SLURM_JOB_ID; sleep 300 & wait")
     lab.wait_until(f"[ -e up-{job} ]", "alice")
     async with connect() as (connection, _):
-        assert not control.failure(await control.signal(connection, targets(job), "USR1", "batch"))
+        assert not failure(await control.signal(connection, targets(job), "USR1", "batch"))
     lab.wait_for(job, "COMPLETED")

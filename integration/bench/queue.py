@@ -4,6 +4,7 @@ import statistics
 import time
 from collections import Counter
 from contextlib import asynccontextmanager
+from unittest import mock
 
 import structlog
 import trio
@@ -75,7 +76,7 @@ async def ticks(way, spare):
 
 def status(way):
     ids = way.floor("squeue", "-h", "-t", "pending", "-o", "%i").decode().split()[:JOBS]
-    seamm, qtoolkit = way.seamm(), way.qtoolkit()
+    seamm, qtoolkit, alike = way.seamm(), way.qtoolkit(), queue._alike
 
     def all_of(work):
         def checked():
@@ -87,11 +88,16 @@ def status(way):
 
         def first_call():
             ours._loop.cluster._observer._rows = queue.Rows("lab")
-            queue._alike.cache_clear()
+            alike.cache_clear()
             return ours.get(ids)
+
+        def none_alike():
+            with mock.patch.object(queue, "_alike", alike.__wrapped__):
+                return first_call()
 
         contenders = {
             "remote-slurm, every row new": first_call,
+            "remote-slurm, and none decoded together": none_alike,
             "remote-slurm, rows seen before": lambda: ours.get(ids),
             "qtoolkit by id": lambda: qtoolkit.get_jobs_list(ids),
             "qtoolkit by user": lambda: qtoolkit.get_jobs_list(user="alice"),

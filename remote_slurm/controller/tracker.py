@@ -63,9 +63,11 @@ class Tracker:
         gap = self._gap_before(census.at, site)
         *earlier, last = batched(news, _BATCH) or [()]
         for batch in earlier:
+            written = self._store.connection.total_changes
             with self._store.transaction():
                 self._observe_rows(batch, site, gap is not None)
-            await trio.sleep(_PAUSE)
+            if self._store.connection.total_changes > written:
+                await trio.sleep(_PAUSE)
         with self._store.transaction():
             gone = missing - {fault.job_id for fault in census.set_aside}
             for id in gone:

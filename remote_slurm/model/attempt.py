@@ -133,8 +133,9 @@ def in_bulk() -> Iterator[None]:
     They hold no cycles, yet so many new objects make the garbage collector walk the whole
     program's heap, which takes as long as the loop itself.
     """
-    collecting = gc.isenabled()
-    gc.disable()
+    # Only who finds it on switches it off, or two threads could leave it off between them.
+    if collecting := gc.isenabled():
+        gc.disable()
     try:
         yield
     finally:

@@ -99,7 +99,7 @@ def has_store(config: Config) -> bool:
 
 
 @contextmanager
-def open_store(config: Config) -> Iterator[Store]:
+def open_store(config: Config, *, upgrade: bool = True) -> Iterator[Store]:
     path = config.state_path / FILE_NAME
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -116,6 +116,8 @@ def open_store(config: Config) -> Iterator[Store]:
         # A statement with triggers keeps a journal of its own, which need not touch the disk.
         store.execute("PRAGMA temp_store = MEMORY")
         if _format(store) < FORMAT:
+            if not upgrade:
+                raise StoreError(f"{path} has an older format")
             _migrate(store)
         if (owner := store.get("cluster")) != config.cluster:
             raise ConfigError(

@@ -1,9 +1,11 @@
+import gc
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from remote_slurm.model import hostlist, serial
-from remote_slurm.model.attempt import Attempt
+from remote_slurm.model.attempt import Attempt, in_bulk
 from remote_slurm.model.errors import UsageError
 from remote_slurm.model.job_id import JobId, matcher
 from tests import replay
@@ -73,3 +75,16 @@ def test_attempts_survive_json():
     jobs = [job.attempt for job in replay.queue_json("26.05")]
     assert [serial.loads(serial.dumps(job), Attempt) for job in jobs] == jobs
     assert serial.plain(jobs[0])["submitted_at"] == "2026-12-25T11:35:12Z"
+
+
+def test_work_in_bulk_leaves_the_garbage_collector_as_it_was():
+    def fail():
+        with in_bulk():
+            with in_bulk():
+                pass
+            assert not gc.isenabled()
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        fail()
+    assert gc.isenabled()

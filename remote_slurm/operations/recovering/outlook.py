@@ -29,6 +29,8 @@ def restart_obstacles(config: Config, store: Store, requests: Iterable[Request])
         if policy.auto_resume_mode != "requeue":
             if policy.max_requeue_times:
                 found.append('its policy does not set auto_resume_mode to "requeue"')
+        elif policy.max_requeue_times == 0:
+            continue
         elif status.mode != "act" or status.stale:
             found.append("no controller in act mode has polled with this state_dir lately")
         elif status.paused:
@@ -45,17 +47,19 @@ def coming_restarts(config: Config, ended: Sequence[Attempt]) -> dict[JobId, str
     found: dict[JobId, str | None] = {}
     if not ended or not has_store(config):
         return found
-    # Whoever only waits for a job must not depend on a store.
-    with suppress(StoreError, ConfigError), open_store(config) as store:
-        acting = store.get("mode") == "act"
-        for job in ended:
-            known = attempts.latest(store, job.job_id)
-            if not (acting and known and known.attempt == job.attempt and same_job(known, job)):
+    # Whoever only waits for a job must neither depend on a store nor change it.
+    with suppress(StoreError, ConfigError), open_store(config, upgrade=False) as store:
+        for job in ended if store.get("mode") == "act" else ():
+            latest = attempts.latest(store, job.job_id)
+            known = latest and attempts.get(store, (*latest.key[:2], job.attempt))
+            if not (known and same_job(known, job)):
                 continue
             decided = advice.get(store, known.key)
             # After advice about a hang, the attempt's real end may be decided afresh.
             given_up = decided and decided.action is Action.STOP and not decided.is_for_hang
-            if given_up or stops.covers(store, known.key):
+            if known != latest:
+                found[job.job_id] = "the controller has seen its next attempt"
+            elif given_up or stops.covers(store, known.key):
                 found[job.job_id] = None
             elif decided and decided.status is Status.PENDING and decided.expires_at:
                 gate = closed_gate(config.controller, policy_of(job), job.user, decided.partitions)

@@ -1,9 +1,11 @@
+import gzip
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 from attrs import evolve
 
-from remote_slurm.model.advice import Action, Advice, Evidence
+from remote_slurm.model.advice import Action, Advice, Evidence, Status
 from remote_slurm.model.attempt import State
 from remote_slurm.model.spec import JobSpec
 from remote_slurm.operations.recovering.outlook import coming_restarts, restart_obstacles
@@ -67,6 +69,21 @@ def test_advice_says_nothing_of_another_attempt_or_job_or_in_observe_mode(config
     assert coming_restarts(config, [FAILED]) == {}
 
 
+def test_a_restart_that_the_queue_has_yet_to_show_is_waited_for(config, store):
+    advise(store, status=Status.CONVERGED)
+    assert coming_restarts(config, [FAILED]) == {}
+    attempts.save(store, attempt(7, 1))
+    assert "next attempt" in coming_restarts(config, [FAILED])["7"]
+
+
+def test_waiting_does_not_upgrade_the_store_of_an_older_controller(config):
+    config.state_path.mkdir()
+    older = gzip.decompress((Path(__file__).parents[2] / "store/format-1.sqlite.gz").read_bytes())
+    (config.state_path / FILE_NAME).write_bytes(older)
+    assert coming_restarts(config, [FAILED]) == {}
+    assert (config.state_path / FILE_NAME).read_bytes() == older
+
+
 def test_waiting_neither_makes_a_store_nor_needs_a_sound_one(config):
     assert coming_restarts(config, [FAILED]) == {}
     config.state_path.mkdir()
@@ -80,6 +97,7 @@ def test_submit_is_told_what_keeps_a_job_from_its_restarts(config, store):
         return " ".join(restart_obstacles(config, store, [job.unmarked]))
 
     assert told(None) == told({}) == told(RESTARTS | {"mode": "observe"}) == ""
+    assert told(RESTARTS | {"max_requeue_times": 0}) == ""
     assert "auto_resume_mode" in told({"max_requeue_times": 3})
     assert "no controller" in told(RESTARTS)
     store.set("mode", "act")
