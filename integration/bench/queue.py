@@ -59,7 +59,7 @@ async def ticks(way, spare):
         await trio.sleep(5)
         for _ in range(15):
             await measure("none changed", 0.2)
-        for _ in range(5):
+        for _ in range(9):
             hundred = ",".join(str(spare.pop()) for _ in range(100))
             for name, change, state in [
                 ("100 started", f"scontrol release {hundred}", "running"),

@@ -1,7 +1,7 @@
-"""Fills in the log paths of stored attempts, beside the tick and never in its way."""
+"""Fills in the log paths of stored attempts, between ticks and never in their way."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import structlog
 import trio
@@ -40,8 +40,9 @@ class Discovery:
         self._outages = 0
         self._down_until = 0.0
 
-    async def run(self) -> None:
+    async def run(self, between_ticks: Callable[[], Awaitable[None]]) -> None:
         while True:
+            await between_ticks()
             try:
                 await self._round(time.time())
             except RemoteSlurmError as error:

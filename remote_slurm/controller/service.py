@@ -42,9 +42,17 @@ class Controller:
         self._publisher = Publisher(config, store)
         self._site_expires = 0.0
         self._census_seconds = 0.0
+        self._tick_over = trio.Event()
 
     async def tick(self, *, whole: bool = False) -> None:
         """`whole` also does the work that otherwise goes on in the background."""
+        self._tick_over = trio.Event()
+        try:
+            await self._tick(whole=whole)
+        finally:
+            self._tick_over.set()
+
+    async def _tick(self, *, whole: bool) -> None:
         began = time.monotonic()
         try:
             await self._observe(whole=whole)
@@ -91,8 +99,10 @@ class Controller:
             raise RemoteSlurmError("some events were not delivered. They stay in the store.")
 
     def start_background(self, nursery: trio.Nursery) -> None:
-        for task in self._backfill.run, self._discovery.run, self._publisher.run, self._prune:
+        for task in self._backfill.run, self._publisher.run, self._prune:
             nursery.start_soon(task)
+        # Accounting's JSON is dear at both ends, and would compete with the tick's own detail.
+        nursery.start_soon(self._discovery.run, lambda: self._tick_over.wait())
 
     async def poll(self) -> None:
         failures = 0

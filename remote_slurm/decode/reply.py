@@ -10,6 +10,7 @@ from remote_slurm.decode.text import readable
 from remote_slurm.model.errors import Unavailable, UnreadableReply
 
 T = TypeVar("T")
+_NESTED = {dict, list}
 
 
 def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -34,14 +35,14 @@ def parse(data: bytes) -> dict[str, Any]:
 def _unknown_key(value: dict[str, Any] | list[Any], keys: Keys) -> str | None:
     if isinstance(value, list):
         for index, item in enumerate(value):
-            if type(item) in (dict, list) and (path := _unknown_key(item, keys)):
+            if type(item) in _NESTED and (path := _unknown_key(item, keys)):
                 return f"[{index}]{path}"
         return None
     for key, item in value.items():
         below = keys.get(key)
         if below is None and (not key.isdigit() or (below := keys.get("*")) is None):
             return f".{key}"
-        if type(item) in (dict, list) and (path := _unknown_key(item, below)):
+        if type(item) in _NESTED and (path := _unknown_key(item, below)):
             return f".{key}{path}"
     return None
 

@@ -131,6 +131,8 @@ def withdraw(store: Store, attempt: Attempt) -> None:
 
 def place_in_queue(store: Store, job_id: JobId, key: AttemptKey | None) -> None:
     """Record which attempt of a job the queue shows, if any."""
+    if key and is_in_queue(store, key):
+        return
     store.execute("UPDATE attempts SET in_queue = 0 WHERE job_id = ? AND in_queue", [job_id])
     if key:
         store.execute(f"UPDATE attempts SET in_queue = 1 WHERE {_KEY}", key)
