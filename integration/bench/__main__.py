@@ -1,8 +1,8 @@
 """Runs the benchmarks that are named, or else all of them."""
 
-import importlib
 import os
 import platform
+import subprocess
 import sys
 
 ALL = ["submit", "queue", "recovery", "replay", "limits", "web", "rest", "soak"]
@@ -14,4 +14,6 @@ if __name__ == "__main__":
         if name not in ALL:
             sys.exit(f"Choose from: {' '.join(ALL)}")
         print(f"\n## {name} (load {os.getloadavg()[0]:.1f})")
-        importlib.import_module(f"integration.bench.{name}").main()
+        # Each in a new process: a child's peak memory counts that of the parent that forked it.
+        code = f"from integration.bench.{name} import main; main()"
+        subprocess.run([sys.executable, "-u", "-c", code], check=True)
