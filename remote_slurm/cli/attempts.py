@@ -7,12 +7,12 @@ from remote_slurm.cli.options import config_option, current_config, filter_optio
 from remote_slurm.model.job_id import JobId
 from remote_slurm.store import attempts as stored
 from remote_slurm.store import health
-from remote_slurm.store.database import Store, open_store
+from remote_slurm.store.database import open_store
 from remote_slurm.store.filters import Filter
 
 
-def why_unseen(store: Store) -> str:
-    if not health.read(store).last_good_poll:
+def why_unseen(known: health.Health) -> str:
+    if not known.last_good_poll:
         return "It has not polled yet: run `remote-slurm controller --once`."
     return 'It follows the jobs with a policy in their comment, unless controller.follow is "all".'
 
@@ -26,7 +26,7 @@ def attempts(only: Filter, as_json: bool) -> None:
     """List the attempts that the controller has seen. Reads only the store."""
     with open_store(current_config()) as store:
         known = health.read(store)
-        nothing = f"The controller has seen no such attempt. {why_unseen(store)}"
+        nothing = f"The controller has seen no such attempt. {why_unseen(known)}"
         attempt_view.listing(stored.listed(store, only), as_json=as_json, nothing=nothing)
     if known.stale:
         since = output.cell(known.last_good_poll) if known.last_good_poll else "the start"

@@ -1,9 +1,9 @@
-"""Runs a command's work on the configured cluster."""
+"""Runs a command's work on a cluster."""
 
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from remote_slurm.cli.options import current_config
+from remote_slurm.config.settings import Config
 
 if TYPE_CHECKING:
     from remote_slurm.cluster.connection import Connection
@@ -11,14 +11,14 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def on_cluster(work: Callable[["Connection"], Awaitable[T]]) -> T:
+def on_cluster(config: Config, work: Callable[["Connection"], Awaitable[T]]) -> T:
     # Imported late, for the commands that can also work offline.
     import trio
 
     from remote_slurm.cluster.connection import open_connection
 
     async def run() -> T:
-        async with open_connection(current_config()) as connection:
+        async with open_connection(config) as connection:
             return await work(connection)
 
     return trio.run(run)

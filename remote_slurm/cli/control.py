@@ -32,8 +32,9 @@ def _states(attempts: Sequence[Attempt]) -> str:
 
 
 def _change(change: _Change, jobs: Sequence[JobId], *, as_json: bool, done: str) -> None:
-    with open_store(current_config()) as store:
-        outcomes = on_cluster(lambda connection: change(connection, store, dict.fromkeys(jobs)))
+    config, targets = current_config(), dict.fromkeys(jobs)
+    with open_store(config) as store:
+        outcomes = on_cluster(config, lambda connection: change(connection, store, targets))
     good = [outcome for outcome in outcomes if not outcome.error]
     if as_json:
         output.json_lines(lookup.flattened(outcome.attempts for outcome in good))

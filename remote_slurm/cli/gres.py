@@ -6,7 +6,7 @@ import click
 
 from remote_slurm.cli import output
 from remote_slurm.cli.connecting import on_cluster
-from remote_slurm.cli.options import config_option, json_option
+from remote_slurm.cli.options import config_option, current_config, json_option
 from remote_slurm.gres.check import check as check_files
 from remote_slurm.gres.findings import Finding, Place
 from remote_slurm.gres.syntax import MAX_BYTES
@@ -46,7 +46,7 @@ def check(
     else:
         from remote_slurm.operations.gres import diagnose
 
-        findings = on_cluster(lambda connection: diagnose(connection, node))
+        findings = on_cluster(current_config(), lambda connection: diagnose(connection, node))
         clean = "No node is out of service over GRES."
     if as_json:
         output.json_lines(findings)

@@ -4,7 +4,7 @@ import click
 
 from remote_slurm.cli import attempt_view, output
 from remote_slurm.cli.connecting import on_cluster
-from remote_slurm.cli.options import config_option, filter_options, json_option
+from remote_slurm.cli.options import config_option, current_config, filter_options, json_option
 from remote_slurm.cluster import survey
 from remote_slurm.cluster.connection import Connection
 from remote_slurm.cluster.log_paths import with_log_paths
@@ -43,7 +43,9 @@ def jobs(only: Filter, as_json: bool) -> None:
         found = sorted(filter(only.admits, map(label, queue.values())), key=_order)
         return await _with_logs(connection, found) if as_json else found
 
-    attempt_view.listing(on_cluster(ask), as_json=as_json, nothing="No jobs in the queue match.")
+    attempt_view.listing(
+        on_cluster(current_config(), ask), as_json=as_json, nothing="No jobs in the queue match."
+    )
 
 
 @click.command()
@@ -58,7 +60,7 @@ def show(job: JobId, as_json: bool) -> None:
         found = sorted((label(a) for part in parts.values() for a in part), key=_order)
         return await _with_logs(connection, found)
 
-    found = on_cluster(ask)
+    found = on_cluster(current_config(), ask)
     if not found:
         raise RemoteSlurmError(
             f"neither the queue nor accounting shows a job {job} to this account."

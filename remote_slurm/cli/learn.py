@@ -6,7 +6,7 @@ import click
 
 from remote_slurm.cli import output
 from remote_slurm.cli.connecting import on_cluster
-from remote_slurm.cli.options import config_option
+from remote_slurm.cli.options import config_option, current_config
 from remote_slurm.cluster import learning
 
 
@@ -21,6 +21,8 @@ def learn(folder: Path) -> None:
     To support that release, give remote_slurm/decode/keys in a checkout as FOLDER, and install from
     there. The login node needs the slurmrestd program, but no running slurmrestd.
     """
-    release, keys = on_cluster(lambda connection: learning.learn(connection.shell("learn").read))
+    release, keys = on_cluster(
+        current_config(), lambda connection: learning.learn(connection.shell("learn").read)
+    )
     (folder / f"{release}.txt").write_text(keys)
     output.message(f"Wrote {folder / release}.txt")

@@ -9,7 +9,7 @@ import click
 
 from remote_slurm.cli import output
 from remote_slurm.cli.connecting import on_cluster
-from remote_slurm.cli.options import config_option, json_option
+from remote_slurm.cli.options import config_option, current_config, json_option
 from remote_slurm.cluster.connection import Connection
 from remote_slurm.model.job_id import JobId
 from remote_slurm.operations.logs import Chunk, Log
@@ -63,4 +63,4 @@ def logs(job: JobId, follow: bool, as_json: bool, **which: Any) -> None:
         async for chunk in log.follow() if follow else log.read():
             printer.print(chunk)
 
-    on_cluster(run)
+    on_cluster(current_config(), run)

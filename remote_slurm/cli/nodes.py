@@ -4,7 +4,7 @@ import click
 
 from remote_slurm.cli import output
 from remote_slurm.cli.connecting import on_cluster
-from remote_slurm.cli.options import config_option, json_option
+from remote_slurm.cli.options import config_option, current_config, json_option
 from remote_slurm.gres.live import gpus
 from remote_slurm.model import serial
 from remote_slurm.model.records import Node
@@ -20,7 +20,7 @@ _HEADINGS = (
 @config_option
 def nodes(as_json: bool) -> None:
     """List the nodes, with their CPUs and memory (used/configured) and their GPUs by type."""
-    found = on_cluster(lambda connection: connection.observer.nodes())
+    found = on_cluster(current_config(), lambda connection: connection.observer.nodes())
     if as_json:
         output.json_lines(serial.plain(node) | {"gpus": gpus(node)} for node in found)
     else:

@@ -7,7 +7,7 @@ from remote_slurm.cli.attempts import why_unseen
 from remote_slurm.cli.options import config_option, current_config, json_option
 from remote_slurm.model.errors import RemoteSlurmError
 from remote_slurm.model.job_id import JobId
-from remote_slurm.store import breaker, stops
+from remote_slurm.store import breaker, health, stops
 from remote_slurm.store.database import open_store
 
 
@@ -22,7 +22,8 @@ def explain(job: JobId, as_json: bool) -> None:
     with open_store(current_config()) as store:
         chapters = story(store, job)
         if not chapters:
-            raise RemoteSlurmError(f"the controller has not seen job {job}. {why_unseen(store)}")
+            why = why_unseen(health.read(store))
+            raise RemoteSlurmError(f"the controller has not seen job {job}. {why}")
     if as_json:
         output.json_lines(chapters)
         return

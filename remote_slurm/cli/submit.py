@@ -157,14 +157,16 @@ def submit(
     batch = [request.prepare(spec, config.submit) for spec in specs]
     report = Report(scripts or [None], as_json)
     if dry_run:
-        ctx.exit(on_cluster(lambda connection: _dry_run(connection, batch, report)))
+        ctx.exit(on_cluster(config, lambda connection: _dry_run(connection, batch, report)))
     path = given_config_path()
     again = ["remote-slurm", *(["-c", str(path)] if path else []), "submit"]
     if key is None:
         output.message(f"key: {first_key}")
         again += ["--key", first_key]
     finish = shlex.join([*again, *ctx.meta["typed"]])
-    ctx.exit(on_cluster(lambda connection: _submit(connection, batch, report, wait, finish)))
+    ctx.exit(
+        on_cluster(config, lambda connection: _submit(connection, batch, report, wait, finish))
+    )
 
 
 def _is_no_script(name: str) -> bool:

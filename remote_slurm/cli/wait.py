@@ -6,7 +6,13 @@ import click
 
 from remote_slurm.cli import attempt_view, output
 from remote_slurm.cli.connecting import on_cluster
-from remote_slurm.cli.options import config_option, duration, jobs_argument, json_option
+from remote_slurm.cli.options import (
+    config_option,
+    current_config,
+    duration,
+    jobs_argument,
+    json_option,
+)
 from remote_slurm.cluster.connection import Connection
 from remote_slurm.model.attempt import Attempt, State
 from remote_slurm.model.job_id import JobId
@@ -38,6 +44,8 @@ def exit_status(attempts: Iterable[Attempt]) -> int:
 @config_option
 def wait(jobs: Sequence[JobId], timeout: float | None, as_json: bool) -> None:
     """Wait for jobs to end, through requeues. Exits with 0 if all succeeded, else with 1."""
-    attempts = on_cluster(lambda connection: tell_changes(connection, jobs, timeout))
+    attempts = on_cluster(
+        current_config(), lambda connection: tell_changes(connection, jobs, timeout)
+    )
     attempt_view.listing(attempts, as_json=as_json, nothing="")
     click.get_current_context().exit(exit_status(attempts))

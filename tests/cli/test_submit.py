@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -48,3 +49,12 @@ def test_a_scripts_argument_is_not_taken_for_a_second_script(cli, tmp_path, monk
     (tmp_path / "big.yaml").write_text("rate: 1\n")
     done = cli("submit", "train.sh", word, status=2)
     assert f"{word} is not a script" in done.stderr
+
+
+@pytest.mark.parametrize("command", [["submit", "--wrap=true"], ["cancel", "7"]])
+def test_the_configuration_is_read_once_so_it_may_come_from_a_pipe(cli, tmp_path, command):
+    reading, writing = os.pipe()
+    with open(reading), open(writing, "w") as pipe:
+        pipe.write((tmp_path / "config.json").read_text())
+        pipe.close()
+        cli(*command, "-c", f"/dev/fd/{reading}", status=3)
